@@ -1,0 +1,18 @@
+"""A family says what the prior and the posterior of one latent vector are."""
+
+from .family import Family, family_names, get_family, register_family
+from .normal import MVNDiag, MVNFull
+from .student_t import BatchStudentT, MVTDiag, MVTFull, StudentTFamily
+
+__all__ = [
+    "BatchStudentT",
+    "Family",
+    "MVNDiag",
+    "MVNFull",
+    "MVTDiag",
+    "MVTFull",
+    "StudentTFamily",
+    "family_names",
+    "get_family",
+    "register_family",
+]

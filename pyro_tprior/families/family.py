@@ -1,0 +1,92 @@
+"""The base class of families, and the registry that knows them by name."""
+
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+import torch
+from pyro.distributions import Distribution
+from torch import Tensor, nn
+
+_ENTRY_POINTS = "pyro_tprior.families"
+
+
+class Family(nn.Module):
+    """A prior over one latent vector, and the posteriors that go with it.
+
+    A subclass writes `num_inputs`, `prior` and `posterior`. It builds its prior from the buffers
+    `prior_loc` and `prior_scale`, which follow the module to its device and dtype.
+
+    Args:
+        name: The sample site's name, and the prefix of the family's own `pyro.param`s.
+        dim: The size of the latent vector.
+        prior_scale: The prior's scale in every coordinate.
+    """
+
+    prior_loc: Tensor
+    prior_scale: Tensor
+    amortized = False
+    full_covariance = False
+
+    def __init__(self, name: str, dim: int, *, prior_scale: float = 1.0) -> None:
+        super().__init__()
+        if dim < 1 or not prior_scale > 0:
+            raise ValueError(f"dim and prior_scale must be positive, not {dim} and {prior_scale}")
+        self.name, self.dim = name, dim
+        self.register_buffer("prior_loc", torch.zeros(dim), persistent=False)
+        self.register_buffer("prior_scale", torch.full((dim,), float(prior_scale)), persistent=False)
+
+    @property
+    def num_inputs(self) -> int:
+        """How many encoder outputs `posterior` takes."""
+        raise NotImplementedError
+
+    def prior(self) -> Distribution:
+        """p(z), with event shape `(dim,)`."""
+        raise NotImplementedError
+
+    def posterior(self, inputs: Tensor) -> Distribution:
+        """q(z | x), from unconstrained encoder outputs of shape `batch + (num_inputs,)`."""
+        raise NotImplementedError
+
+    def extra_repr(self) -> str:
+        return f"{self.name!r}, dim={self.dim}"
+
+
+FamilyType = TypeVar("FamilyType", bound=type[Family])
+_registry: dict[str, type[Family]] = {}
+
+
+def register_family(name: str) -> Callable[[FamilyType], FamilyType]:
+    """A class decorator that makes a family available as `prior=name`."""
+
+    def register(family: FamilyType) -> FamilyType:
+        taken = _registry.get(name.lower(), family)
+        # The same class defined again, as in a notebook, replaces itself.
+        if (taken.__module__, taken.__qualname__) != (family.__module__, family.__qualname__):
+            raise ValueError(f"the prior name {name!r} belongs to {taken.__module__}.{taken.__qualname__}")
+        _registry[name.lower()] = family
+        return family
+
+    return register
+
+
+def family_names() -> list[str]:
+    """The registered names, then those that installed packages offer."""
+    return list(
+        dict.fromkeys([*_registry, *(point.name.lower() for point in entry_points(group=_ENTRY_POINTS))])
+    )
+
+
+def get_family(name: str) -> type[Family]:
+    """The family of this name, in any letter case."""
+    key = name.lower()
+    if key not in _registry:
+        offered = [point for point in entry_points(group=_ENTRY_POINTS) if point.name.lower() == key]
+        if not offered:
+            raise ValueError(
+                f"unknown prior {name!r}: choose from {', '.join(family_names())}, "
+                "or import the module that registers it"
+            )
+        _registry[key] = offered[0].load()
+    return _registry[key]

@@ -1,0 +1,75 @@
+"""A likelihood turns the decoder's outputs into p(x | z)."""
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+
+from .distributions import GreyBernoulli, StudentT
+from .params import BoundedParam, FixedParam
+
+# In standardised units. Without a floor, a column of tied values drives its scale to zero.
+_SCALE_MIN, _SCALE_START, _SCALE_MAX = 0.01, 0.5, 1e6
+_DF_MIN, _DF_START, _DF_MAX = 2.1, 8.0, 1000.0
+
+
+class Likelihood(nn.Module):
+    """p(x | z). A subclass writes `forward`, and `num_inputs` if it needs more than one output a feature.
+
+    Args:
+        features: The number of values in one row of data.
+    """
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.features = features
+
+    @property
+    def num_inputs(self) -> int:
+        """How many decoder outputs `forward` takes."""
+        return self.features
+
+    def forward(self, inputs: Tensor) -> dist.Distribution:
+        """One scalar distribution a cell, not yet an event, so that missing cells can be masked."""
+        raise NotImplementedError
+
+
+class BernoulliLikelihood(Likelihood):
+    """For values in [0, 1], such as black-and-white or grey pixels. The inputs are logits."""
+
+    def forward(self, inputs: Tensor) -> dist.Distribution:
+        return GreyBernoulli(logits=inputs)
+
+
+class NormalLikelihood(Likelihood):
+    """Normal noise around the inputs, with one scale a feature: `pyro.param("x.scale")`, or a fixed number."""
+
+    def __init__(self, features: int, scale: str | float = "learned") -> None:
+        super().__init__(features)
+        self.scale: nn.Module
+        if scale == "learned":
+            self.scale = BoundedParam(
+                "x.scale", torch.full((features,), _SCALE_START), _SCALE_MIN, _SCALE_MAX
+            )
+        else:
+            self.scale = FixedParam(torch.full((features,), float(scale)))
+
+    def forward(self, inputs: Tensor) -> dist.Distribution:
+        return dist.Normal(inputs, self.scale())
+
+
+class StudentTLikelihood(NormalLikelihood):
+    """Student's t noise around the inputs. Each feature also learns its df: `pyro.param("x.df")`."""
+
+    def __init__(self, features: int, scale: str | float = "learned") -> None:
+        super().__init__(features, scale)
+        self.df = BoundedParam("x.df", torch.full((features,), _DF_START), _DF_MIN, _DF_MAX)
+
+    def forward(self, inputs: Tensor) -> dist.Distribution:
+        return StudentT(self.df(), inputs, self.scale())
+
+
+LIKELIHOODS: dict[str, type[Likelihood]] = {
+    "bernoulli": BernoulliLikelihood,
+    "normal": NormalLikelihood,
+    "student-t": StudentTLikelihood,
+}
