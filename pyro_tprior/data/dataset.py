@@ -1,0 +1,106 @@
+"""Rows of numbers in the user's own units, wherever they came from."""
+
+import hashlib
+import math
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_IN_MEMORY_BYTES = 2**28
+_CHUNK_CELLS = 2**21
+
+
+class Survey(NamedTuple):
+    low: float
+    high: float
+    has_missing: bool
+    empty_rows: np.ndarray
+
+
+@dataclass
+class Dataset:
+    name: str
+    values: np.ndarray  # (rows, features), of any real dtype and perhaps memory-mapped. NaN is missing.
+    shape: tuple[int, ...]  # Of one row.
+    columns: list[str] | None = None
+    carried: dict[str, str] = field(default_factory=dict)  # Columns that are not modelled, and why not.
+    table: Any = None  # The `Table` that holds the carried columns.
+    test: "Dataset | None" = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @classmethod
+    def from_array(cls, name: str, array: np.ndarray) -> "Dataset":
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"{name} holds {array.dtype} values, not real numbers")
+        if array.ndim == 0 or array.size == 0:
+            raise ValueError(f"{name} is empty: its shape is {array.shape}")
+        return cls(name, array.reshape(len(array), -1), array.shape[1:])
+
+    @cached_property
+    def survey(self) -> Survey:
+        """One pass over the values. It refuses infinite ones."""
+        if self.values.dtype.kind != "f":
+            return Survey(float(self.values.min()), float(self.values.max()), False, np.empty(0, int))
+        low, high, empty, has_missing = math.inf, -math.inf, [np.empty(0, int)], False
+        for start, chunk in chunks(self.values):
+            low = min(low, float(np.fmin.reduce(chunk, axis=None)))
+            high = max(high, float(np.fmax.reduce(chunk, axis=None)))
+            if low == -math.inf or high == math.inf:
+                row, column = np.argwhere(np.isinf(chunk))[0]
+                raise ValueError(
+                    f"{self.name}, row {start + row + 1}, column {self.column_name(column)}: the value is "
+                    "infinite. Replace it with a number, or mark it as missing"
+                )
+            if (missing := np.isnan(chunk)).any():
+                has_missing = True
+                empty.append(start + np.flatnonzero(missing.all(1)))
+        return Survey(low, high, has_missing, np.concatenate(empty))
+
+    def subset(self, rows: np.ndarray) -> "Dataset":
+        step = max(1, _CHUNK_CELLS // self.values.shape[1])
+        values = spool(self.values[rows[start : start + step]] for start in range(0, len(rows), step))
+        return Dataset(self.name, values, self.shape, self.columns)
+
+    def column_name(self, index: int) -> str:
+        return repr(self.columns[index]) if self.columns else str(index + 1)
+
+    def digest(self) -> str:
+        """A hash of the values, by which a resumed run knows its data."""
+        digest = hashlib.sha256(repr((self.shape, self.columns)).encode())
+        for _, chunk in chunks(self.values):
+            digest.update(np.ascontiguousarray(chunk).data)
+        return digest.hexdigest()
+
+
+def chunks(values: np.ndarray, rows: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    """Consecutive blocks of rows, each with the index of its first."""
+    rows = rows or max(1, _CHUNK_CELLS // values.shape[1])
+    for start in range(0, len(values), rows):
+        yield start, values[start : start + rows]
+
+
+def spool(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """Stack blocks of rows: in memory while they are small, and otherwise in a nameless mapped file."""
+    held: list[np.ndarray] = []
+    size, blocks = 0, iter(blocks)
+    for block in blocks:
+        held.append(block)
+        size += block.nbytes
+        if size > _IN_MEMORY_BYTES:
+            break
+    else:
+        return np.concatenate(held) if held else np.empty((0, 0))
+    dtype, row_shape = held[0].dtype, held[0].shape[1:]
+    with tempfile.TemporaryFile() as file:
+        while held:
+            file.write(np.ascontiguousarray(held.pop(0)).data)
+        for block in blocks:
+            file.write(np.ascontiguousarray(block).data)
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r+")).reshape(-1, *row_shape)

@@ -1,0 +1,107 @@
+"""Chooses which of a table's columns are modelled, and reads them as numbers."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from . import cells
+from .dataset import Dataset, spool
+from .table import Table
+
+_SAMPLE_CELLS = 2000
+_COUNTER_MIN_ROWS = 8
+
+
+def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
+    """The numeric columns, less the excluded ones and those that only number the rows."""
+    if unknown := [name for name in exclude if name not in table.names]:
+        raise ValueError(
+            f"cannot exclude {unknown[0]!r}: the columns of {table.origin} are {_list(table.names)}"
+        )
+    carried = {}
+    for name, column in zip(table.names, _samples(table)):
+        if name in exclude:
+            carried[name] = "excluded"
+        elif not cells.is_numeric(column):
+            carried[name] = "date" if pa.types.is_temporal(column.type) else "text"
+        elif cells.is_code(column):
+            carried[name] = "code with leading zeros"
+    names = [name for name in table.names if name not in carried]
+    values = _read(table, names) if names else np.empty((0, 0))
+    head = np.array(values[: 10 * _SAMPLE_CELLS])
+    for index, name in enumerate(names):
+        if np.isnan(head[:, index]).all() and np.isnan(values[:, index]).all():
+            carried[name] = "every cell is missing"
+        elif _numbers_rows(name, head[:, index]):
+            carried[name] = "row number"
+    kept = [index for index, name in enumerate(names) if name not in carried]
+    if not kept:
+        reasons = _list([f"{name} ({reason})" for name, reason in carried.items()])
+        raise ValueError(f"{table.origin} has no numeric column to model: {reasons}")
+    if len(kept) < len(names):
+        values = spool(values[start : start + 4096, kept] for start in range(0, len(values), 4096))
+    return Dataset(table.origin, values, (len(kept),), [names[index] for index in kept], carried, table)
+
+
+def select_features(table: Table, names: list[str], all_names: list[str]) -> Dataset:
+    """A model's columns, by name. Without a header, columns must stand as they did in training."""
+    if not table.has_header and len(table.names) in (len(all_names), len(names)):
+        table.names = all_names if len(table.names) == len(all_names) else names
+    if missing := [name for name in names if name not in table.names]:
+        raise ValueError(
+            f"{table.origin} lacks the column(s) {_list(missing)}, which the model was trained on"
+        )
+    return Dataset(table.origin, _read(table, names), (len(names),), names, table=table)
+
+
+def _samples(table: Table) -> list[pa.Array]:
+    """Filled cells of each column, from all over the first batch."""
+    batches = table.batches()
+    first = next(batches, None)
+    if first is None or not len(first[0]):
+        raise ValueError(f"{table.origin} has no rows of data")
+    filled = [column.drop_null() for column in first]
+    return [column[:: len(column) // _SAMPLE_CELLS + 1] for column in filled]
+
+
+def _read(table: Table, names: list[str]) -> np.ndarray:
+    positions = [table.names.index(name) for name in names]
+    samples = _samples(table)
+    decimal_comma = cells.uses_decimal_comma(
+        [samples[position] for position in positions], table.comma_is_decimal
+    )
+
+    def blocks() -> Iterator[np.ndarray]:
+        rows = 0
+        for columns in table.batches():
+            block = np.empty((len(columns[0]), len(names)), order="F")
+            for index, position in enumerate(positions):
+                try:
+                    block[:, index] = cells.to_numbers(columns[position], decimal_comma)
+                except cells.StrayCellError as stray:
+                    raise ValueError(
+                        f"{table.origin}, row {rows + stray.row + 1}, column {names[index]!r}: {stray.cell!r} is "
+                        f"not a plain number. Write it like {'1234,5' if decimal_comma else '1234.5'}, "
+                        "leave the cell empty, or exclude the column from training"
+                    ) from None
+            rows += len(block)
+            yield np.ascontiguousarray(block)
+
+    return spool(blocks())
+
+
+def _numbers_rows(name: str, column: np.ndarray) -> bool:
+    if not (column == column.round()).all():
+        return False
+    distinct = len(np.unique(column)) == len(column)
+    # A table without a header has a column_1 too, which must at least be as small as row numbers are.
+    if distinct and cells.names_an_index(name) and (name != "column_1" or column.max() < 10 * len(column)):
+        return True
+    if len(column) < _COUNTER_MIN_ROWS:
+        return False
+    return bool(np.mean(np.diff(column) == 1) >= 0.9 or (distinct and np.ptp(column) == len(column) - 1))
+
+
+def _list(names: Sequence[str]) -> str:
+    return ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")

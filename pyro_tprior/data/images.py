@@ -1,0 +1,71 @@
+"""A folder of images, read as bytes."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from .dataset import Dataset, spool
+
+_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+def read_images(folder: Path, colour: bool | None = None) -> Dataset:
+    """Every image below a folder, in path order. They are read as grey unless one has colour."""
+    from .table import Table
+
+    files = _image_files(folder)
+    if colour is None:
+        colour = any(map(_has_colour, files))
+    size = _open(files[0]).size
+
+    def pixels(file: Path) -> np.ndarray:
+        image = _open(file)
+        if image.size != size:
+            raise ValueError(
+                f"images must all have one size, but {files[0]} is {size[0]}x{size[1]} "
+                f"and {file} is {image.width}x{image.height}"
+            )
+        return np.asarray(image.convert("RGB" if colour else "L"))[None]
+
+    dataset = Dataset.from_array(str(folder), spool(map(pixels, files)))
+    dataset.table = Table.of_text(
+        str(folder), "file", [file.relative_to(folder).as_posix() for file in files]
+    )
+    return dataset
+
+
+def _image_files(folder: Path) -> list[Path]:
+    visible = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    ]
+    files = [file for file in visible if file.suffix.lower() in _SUFFIXES]
+    if not files:
+        raise ValueError(f"{folder} holds no images ({', '.join(sorted(_SUFFIXES))})")
+    if strays := [file for file in visible if file.suffix.lower() not in _SUFFIXES]:
+        warnings.warn(f"skipped {len(strays)} file(s) that are not images, such as {strays[0]}", stacklevel=2)
+    return files
+
+
+def _open(file: Path) -> Image.Image:
+    """Upright, with 8 bits a channel, and on white where it is transparent."""
+    try:
+        with Image.open(file) as stored:
+            image = ImageOps.exif_transpose(stored)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{file} is not a readable image: {error}") from error
+    if image.mode == "F":
+        raise ValueError(f"{file} has floating-point pixels: stack such images in one .npy file")
+    if image.mode.startswith("I"):
+        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image
+
+
+def _has_colour(file: Path) -> bool:
+    image = _open(file)
+    return image.mode not in ("1", "L") and bool(np.ptp(np.asarray(image.convert("RGB")), axis=-1).any())

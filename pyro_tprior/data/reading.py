@@ -1,0 +1,109 @@
+"""From whatever the user hands over to a `Dataset`."""
+
+import os
+import sys
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from .dataset import Dataset
+from .ovals import load_ovals
+from .schema import Schema
+
+if TYPE_CHECKING:
+    from .table import Table
+
+BUILT_IN = ("ovals", "omniglot")
+_SPREADSHEETS = (".xls", ".xlsx", ".ods")
+
+
+def read(
+    data: Any,
+    schema: Schema | None = None,
+    *,
+    exclude: Sequence[str] = (),
+    data_dir: str | os.PathLike | None = None,
+) -> Dataset:
+    """Read data to train on or, given a model's `schema`, data to use that model on."""
+    source = _open(data, schema, data_dir)
+    if not isinstance(source, Dataset):
+        from .features import choose_features, select_features
+
+        if schema and schema.columns and schema.all_columns:
+            return select_features(source, schema.columns, schema.all_columns)
+        return choose_features(source, exclude)
+    if exclude:
+        raise ValueError(f"cannot exclude {exclude[0]!r}: {source.name} has no named columns")
+    return source
+
+
+def is_pandas(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, (pandas.DataFrame, pandas.Series))
+
+
+def _open(data: Any, schema: Schema | None, data_dir: str | os.PathLike | None) -> "Dataset | Table":
+    if isinstance(data, Dataset):
+        return data
+    if isinstance(data, str) and data == "ovals":
+        return load_ovals()
+    if isinstance(data, str) and data == "omniglot":
+        from .omniglot import load_omniglot
+
+        return load_omniglot(data_dir)
+    if isinstance(data, (str, os.PathLike)):
+        return _open_path(Path(data), schema)
+    if is_pandas(data):
+        from .table import Table
+
+        return Table.from_frame(data.to_frame() if data.ndim == 1 else data)
+    if isinstance(data, torch.Tensor):
+        tensor = data.detach().cpu()
+        return Dataset.from_array(
+            "the tensor", (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        )
+    if np.ma.isMaskedArray(data):
+        data = data.astype(float).filled(np.nan)
+    return Dataset.from_array("the array", np.asarray(data))
+
+
+def _open_path(path: Path, schema: Schema | None) -> "Dataset | Table":
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{path} does not exist (the built-in data sets are {' and '.join(BUILT_IN)})"
+        )
+    if path.is_dir():
+        from .images import read_images
+
+        return read_images(path, schema.image_shape[2] > 1 if schema and schema.image_shape else None)
+    if path.stat().st_size == 0:
+        raise ValueError(f"{path} is empty")
+    if suffix in _SPREADSHEETS:
+        raise ValueError(f"{path} is a spreadsheet: save it as CSV")
+    if suffix in (".npy", ".npz"):
+        return Dataset.from_array(str(path), _load_array(path))
+    if suffix in (".parquet", ".pq"):
+        from .table import Table
+
+        return Table.from_parquet(path)
+    from .delimited import read_delimited
+
+    return read_delimited(path, (schema and schema.columns) or ())
+
+
+def _load_array(path: Path) -> np.ndarray:
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return np.asarray(loaded)
+        with loaded:
+            if "X" in loaded or len(loaded) == 1:
+                return loaded["X" if "X" in loaded else loaded.files[0]]
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} is damaged, or is not a NumPy file of plain numbers") from error
+    raise ValueError(f"{path} holds the arrays {', '.join(loaded.files)}: name the one to use X")

@@ -1,0 +1,142 @@
+"""What a model knows about its data: columns, shape and scaling. It is fitted on training rows alone."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .dataset import Dataset
+
+_FIT_CELLS = 2**23
+_WINSOR_PERCENT = 0.5
+# Squares of standardised values must stay finite in float32.
+_STANDARD_MAX = 1e12
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The model sees `(x − center) / scale`. A scale of 0 marks a constant column."""
+
+    shape: list[int]
+    columns: list[str] | None  # The modelled ones.
+    all_columns: list[str] | None
+    carried: dict[str, str]  # The others, each with its reason.
+    center: list[float]  # One value a feature, or one for all, like `scale`.
+    scale: list[float]
+    pixels: bool  # Whether the model sees values in [0, 1].
+    background: float  # The median of those values: the colour of a blank page.
+
+    @classmethod
+    def fit(cls, data: Dataset, rows: np.ndarray, scaling: str) -> "Schema":
+        """`scaling` is "pixels", "standard" or "none"."""
+        sample = np.asarray(data.values[np.sort(rows[: max(64, _FIT_CELLS // data.values.shape[1])])], float)
+        center, scale, background = [0.0], [1.0], 0.0
+        if scaling == "pixels":
+            scale = [_pixel_max(data)]
+            background = float(np.nanmedian(sample.ravel()[::7])) / scale[0]
+        elif scaling == "standard":
+            center, scale = map(list, zip(*(_spread(data, rows, sample, i) for i in range(sample.shape[1]))))
+        all_columns = data.table.names if data.columns else None
+        pixels = scaling == "pixels"
+        return cls(
+            list(data.shape), data.columns, all_columns, data.carried, center, scale, pixels, background
+        )
+
+    @property
+    def features(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int, bool] | None:
+        return image_shape(self.shape)
+
+    def check(self, data: Dataset) -> "Schema":
+        """Refuse data that does not fit. Pixels may come as 0 to 1 or 0 to 255, so give the schema for these."""
+        if _squeezed(data.shape) not in (_squeezed(self.shape), _squeezed([self.features])):
+            raise ValueError(
+                f"the model takes rows of shape {tuple(self.shape)}, but those of {data.name} have {data.shape}"
+            )
+        high = data.survey.high
+        if not self.pixels or (high <= 1 and data.values.dtype.kind == "u"):
+            return self
+        return replace(self, scale=[_pixel_max(data)])
+
+    def scaler(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """The map from the user's units to the model's, on a device."""
+        dtype = torch.get_default_dtype()
+        if self.pixels:
+            return lambda raw: raw.to(dtype) if self.scale == [1.0] else raw.to(dtype) / self.scale[0]
+        center, divisor = (
+            torch.tensor(v, dtype=torch.float64, device=device) for v in (self.center, self._divisor)
+        )
+        return lambda raw: (raw - center).div_(divisor).clamp_(-_STANDARD_MAX, _STANDARD_MAX).to(dtype)
+
+    def unscale(self, scaled: Tensor) -> np.ndarray:
+        values = scaled.cpu().numpy()
+        return values * np.float32(self.scale[0]) if self.pixels else values * self.scale + self.center
+
+    def log_jacobian(self, raw: np.ndarray) -> np.ndarray:
+        """What each row's log density gains in the user's units, over its observed cells."""
+        if self.pixels:
+            return np.zeros(len(raw))  # Pixels are scored in [0, 1], whatever their range in the file.
+        return np.where(np.isnan(raw), 0.0, -np.log(self._divisor)).sum(1)
+
+    def as_images(self, rows: Tensor) -> Tensor:
+        """Flat rows as (rows, channels, height, width)."""
+        assert self.image_shape
+        height, width, channels, channels_first = self.image_shape
+        if channels_first:
+            return rows.reshape(-1, channels, height, width)
+        return rows.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
+
+    @property
+    def _divisor(self) -> list[float]:
+        return [scale or 1.0 for scale in self.scale]
+
+
+def image_shape(shape: tuple[int, ...] | list[int]) -> tuple[int, int, int, bool] | None:
+    """Height, width, channels and whether channels come first, if rows of this shape can be images."""
+    if len(shape) == 2:
+        return shape[0], shape[1], 1, False
+    if len(shape) == 3 and shape[0] <= 4 < shape[2]:
+        return shape[1], shape[2], shape[0], True
+    return (shape[0], shape[1], shape[2], False) if len(shape) == 3 else None
+
+
+def as_tensor(raw: np.ndarray, copy: bool = True) -> Tensor:
+    """The values in a dtype that torch has, whatever the byte order, strides or write flag."""
+    dtype = {"u1": np.uint8, "b1": np.uint8, "f4": np.float32}.get(raw.dtype.str[1:], np.float64)
+    return torch.from_numpy(raw.astype(dtype, order="C", copy=copy))
+
+
+def _squeezed(shape: tuple[int, ...] | list[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _pixel_max(data: Dataset) -> float:
+    low, high, *_ = data.survey
+    if low < 0 or high > 255:
+        raise ValueError(
+            f"pixels and the Bernoulli likelihood need values from 0 to 1, or from 0 to 255, "
+            f"but those of {data.name} run from {low:g} to {high:g}"
+        )
+    return 255.0 if high > 1 else 1.0
+
+
+def _spread(data: Dataset, rows: np.ndarray, sample: np.ndarray, index: int) -> tuple[float, float]:
+    """A column's median, and its standard deviation with the wildest values pulled in."""
+    column = sample[:, index]
+    if len(sample) < len(rows) and not np.fmax.reduce(column) > np.fmin.reduce(column):
+        column = np.asarray(data.values[:, index], float)[rows]  # The sample may have missed rare values.
+    column = np.sort(column[~np.isnan(column)])
+    if not len(column):
+        raise ValueError(f"column {data.column_name(index)} of {data.name} is missing in every training row")
+    median = float(np.median(column))
+    cut = min(math.ceil(len(column) * _WINSOR_PERCENT / 100), (len(column) - 1) // 2)
+    for offsets in (column.clip(column[cut], column[-1 - cut]) - median, column - median):
+        if peak := np.abs(offsets).max():
+            return median, float(peak * (offsets / peak).std())
+    return median, 0.0
