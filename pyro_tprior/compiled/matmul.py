@@ -14,7 +14,7 @@ aten = torch.ops.aten
 
 # Break-even points: below these sizes, or above this density, the ordinary product is as fast.
 _MIN_MULTIPLIES = 2**21
-_SPARSE_MIN_INPUTS, _SPARSE_MIN_OUTPUTS, _SPARSE_MAX_DENSITY = 2048, 128, 0.15
+_SPARSE_MIN_INPUTS, _SPARSE_MIN_OUTPUTS, SPARSE_MAX_DENSITY = 2048, 256, 0.04
 
 
 def speed_up_products(graph: fx.Graph) -> None:
@@ -47,11 +47,10 @@ def product(bias: Tensor | None, left: Tensor, right: Tensor, try_sparse: bool) 
         return result if bias is None else result.add_(bias)
     if not (right.is_contiguous() or right.t().is_contiguous()):
         right = right.contiguous()
-    if left.is_contiguous() or left.numel() <= right.size(1) * (left.size(0) + left.size(1)):
+    if left.is_contiguous() or left.size(0) <= 4 * right.size(1):
         return internals.onednn_addmm(bias, left.contiguous(), right)
-    # oneDNN wants its left side row by row, and here transposing the result moves less memory.
-    result = internals.onednn_addmm(None, right.t().contiguous(), left.t()).t().contiguous()
-    return result if bias is None else result.add_(bias)
+    # oneDNN wants its left side row by row, and transposing a large one costs more than it gains.
+    return left @ right if bias is None else torch.addmm(bias, left, right)
 
 
 def _sparse_product(left: Tensor, right: Tensor) -> Tensor | None:
@@ -60,27 +59,21 @@ def _sparse_product(left: Tensor, right: Tensor) -> Tensor | None:
 
     transposed = not left.is_contiguous()
     data = (left.t() if transposed else left).detach().contiguous().numpy()
-    flat = data.ravel()
+    flat, width = data.ravel(), data.shape[1]
     probe = np.sort(flat[:: flat.size // 101 | 1])
     background = probe[len(probe) // 2]
     differs = flat != background
-    if np.count_nonzero(differs) > _SPARSE_MAX_DENSITY * flat.size:
+    if np.count_nonzero(differs) > SPARSE_MAX_DENSITY * flat.size:
         return None
     cells = np.flatnonzero(differs)
-    starts = np.searchsorted(cells, np.arange(0, flat.size + 1, data.shape[1]))
-    columns = cells - np.repeat(np.arange(0, flat.size, data.shape[1]), np.diff(starts))
+    starts = np.searchsorted(cells, np.arange(0, flat.size + 1, width))
+    indices = cells - np.repeat(np.arange(0, flat.size, width), np.diff(starts))
     values = flat[cells] - background
     if transposed:
-        by_column = csr_array((values, columns, starts), shape=data.shape).tocsc()
-        values, columns, starts = by_column.data, by_column.indices, by_column.indptr
-    result = embedding_bag(
-        torch.from_numpy(columns),
-        right.detach(),
-        torch.from_numpy(starts),
-        mode="sum",
-        per_sample_weights=torch.from_numpy(values),
-        include_last_offset=True,
-    )
+        by_column = csr_array((values, indices, starts), shape=data.shape).tocsc()
+        values, indices, starts = by_column.data, by_column.indices, by_column.indptr
+    indices, starts, values = map(torch.from_numpy, (indices, starts, values))
+    result = embedding_bag(indices, right, starts, mode="sum", per_sample_weights=values, include_last_offset=True)
     return result.add_(right.sum(0), alpha=float(background)) if background else result
 
 

@@ -137,7 +137,7 @@ class Recorder(internals.OperatorMode):
             self.nodes[result] = node_args[0]
             return result
         node = self.graph.call_function(op, node_args, node_kwargs)
-        node.meta["writes"] = bool(written)
+        node.meta["writes"] = [storage(tensor) for tensor in written]
         node.meta["random"] = torch.Tag.nondeterministic_seeded in op.tags
         self._bind(result, node)
         return result
@@ -171,6 +171,7 @@ class Recorder(internals.OperatorMode):
     def _bind(self, value: Any, node: fx.Node) -> None:
         if isinstance(value, Tensor):
             self.nodes[value] = node
+            node.meta["storage"] = storage(value)
             node.meta["layout"] = Layout(value.shape, value.stride(), value.dtype, value.device)
         elif isinstance(value, (list, tuple)):
             for index, item in enumerate(value):

@@ -8,20 +8,26 @@ from torch import Tensor, fx, nn
 from .. import internals
 from .matmul import speed_up_products
 from .recorder import Recording
+from .simplify import inline_cross_entropy, merge_repeats, use_bindings
 
 # Takes new values for a recording's arguments, and gives its outputs.
 Replay = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 _CUDA_WARM_UPS = 3
+_HEAP_BLOCK_BYTES = 31 * 2**20
 
 
 def traced(recording: Recording) -> Replay:
-    return _bind(_module(recording).forward, recording)
+    graph = _optimised(recording)
+    use_bindings(graph)
+    return _bind(fx.GraphModule(nn.Module(), graph).forward, recording)
 
 
 def fused(recording: Recording) -> Replay:
+    graph = _optimised(recording)
+    inline_cross_entropy(graph)
     with torch.no_grad():
-        kernels = internals.inductor(_module(recording), [tensor.detach() for tensor in recording.inputs])
+        kernels = internals.inductor(fx.GraphModule(nn.Module(), graph), [tensor.detach() for tensor in recording.inputs])
     return _bind(kernels, recording)
 
 
@@ -51,14 +57,17 @@ def captured(replay: Replay, recording: Recording) -> Replay:
     return launch
 
 
-def _module(recording: Recording) -> fx.GraphModule:
+def _optimised(recording: Recording) -> fx.Graph:
     graph = fx.Graph()
     graph.output(graph.graph_copy(recording.graph, {}))
+    merge_repeats(graph)
     speed_up_products(graph)
-    return fx.GraphModule(nn.Module(), graph)
+    return graph
 
 
 def _bind(function: Callable[..., Sequence[Tensor]], recording: Recording) -> Replay:
+    # Freeing one large block makes glibc keep freed memory, so that each step does not fault its pages in anew.
+    torch.empty(_HEAP_BLOCK_BYTES, dtype=torch.uint8, device="cpu")
     fixed = [tensor.detach() for tensor in recording.captured + recording.constants]
 
     def replay(arguments: Sequence[Tensor]) -> Sequence[Tensor]:

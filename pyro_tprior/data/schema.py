@@ -28,6 +28,7 @@ class Schema:
     scale: list[float]
     pixels: bool  # Whether the model sees values in [0, 1].
     background: float  # The median of those values: the colour of a blank page.
+    density: float  # The share of cells that differ from the background, or from their column's centre.
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str) -> "Schema":
@@ -41,9 +42,9 @@ class Schema:
             center, scale = map(list, zip(*(_spread(data, rows, sample, i) for i in range(sample.shape[1]))))
         all_columns = data.table.names if data.columns else None
         pixels = scaling == "pixels"
-        return cls(
-            list(data.shape), data.columns, all_columns, data.carried, center, scale, pixels, background
-        )
+        density = float(np.mean(sample != (background * scale[0] if pixels else center)))
+        columns = data.columns, all_columns, data.carried
+        return cls(list(data.shape), *columns, center, scale, pixels, background, density)
 
     @property
     def features(self) -> int:

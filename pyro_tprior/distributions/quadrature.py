@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-# Maps nodes τ, stacked in front of the batch, to log det(I + τΣ) and μᵀ(I + τΣ)⁻¹μ.
-Resolvent = Callable[[Tensor], tuple[Tensor, Tensor]]
+# Maps nodes s (along the last dimension), a/b and 1/b to log det C and μᵀC⁻¹μ/b, where C = I + s (a/b) Σ.
+Resolvent = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Rule(NamedTuple):
@@ -28,37 +28,44 @@ def choose_rule(dtype: torch.dtype, dim: int) -> Rule:
 
 def expected_log1p(a: Tensor, b: Tensor, spread: Tensor, resolvent: Resolvent, rule: Rule) -> Tensor:
     """Integrate (1+s)^(−a/2) (1 − e^(−D(s))) ds/s, where `spread` is tr Σ + |μ|²."""
-    s, weights = _nodes(a.detach(), b.detach(), spread.detach(), rule)
-    log_det, quadratic = resolvent(s * (a / b))
-    half_a = a / 2
-    decay = 0.5 * log_det + half_a * torch.log1p(quadratic * (s / (1 + s)) / b)
-    integrand = torch.exp(-half_a * torch.log1p(s)) * torch.expm1(-decay)
-    # What lies past the last node decays as s^(−a/2); it matters only when a is far below 1.
-    return -(weights * integrand).sum(0) - integrand[-1] / half_a
+    a, b = a.unsqueeze(-1), b.unsqueeze(-1)
+    s, weights = _nodes(a.detach(), b.detach(), spread.detach().unsqueeze(-1), rule)
+    log_det, quadratic = resolvent(s, a / b, b.reciprocal())
+    exponent, grown = a * -0.5, 1 + s
+    minus_decay = torch.add(exponent * torch.log1p(quadratic * (s / grown)), log_det, alpha=-0.5)
+    terms = torch.exp(exponent * torch.log1p(s)) * torch.expm1(minus_decay)
+    return -(weights * terms).sum(-1)
 
 
 def _nodes(a: Tensor, b: Tensor, spread: Tensor, rule: Rule) -> tuple[Tensor, Tensor]:
     """The trapezoid rule in t, where log s = centre + 6 sinh t: dense in the bulk, sparse in the tails."""
     digits, width = -math.log(rule.tail), 6.0
-    fall = torch.log(2 / a)
-    rise = fall - torch.log1p(spread / b)
-    top = 2 * (digits + torch.log1p(b / a)) / a
-    last = (top + torch.log(-torch.expm1(-top))).clamp(max=0.7 * math.log(torch.finfo(rule.dtype).max))
-    centre = (rise + fall) / 2 + 2
-    start, stop = torch.asinh((rise - digits - centre) / width), torch.asinh((last - centre) / width)
+    reach = 2 / a
+    top = reach * (digits + torch.log1p(b / a))
+    # In log s, the integrand is a plateau that ends near log(2/a), with a tail on either side.
+    right = (top + torch.log(-torch.expm1(-top))).clamp(max=0.7 * math.log(torch.finfo(rule.dtype).max))
+    half_plateau = torch.log1p(spread / b) / 2
+    centre = reach.log() + 2 - half_plateau
+    start, stop = _asinh((half_plateau + (digits + 2)) / -width), _asinh((right - centre) / width)
     step = (stop - start) / (rule.nodes - 1)
-    index = torch.arange(rule.nodes, dtype=a.dtype, device=a.device).view(-1, *[1] * step.dim())
-    growth = torch.exp(start + step * index)
-    shrink = growth.reciprocal()
-    halve_last = (rule.nodes - 0.5 - index).clamp(max=1)
-    s = torch.exp(centre + width / 2 * (growth - shrink))
-    return s, (growth + shrink) * (width / 2 * step) * halve_last
+    index = torch.arange(rule.nodes, dtype=a.dtype, device=a.device)
+    growth = torch.exp(torch.addcmul(start + math.log(width / 2), step, index))
+    shrink = (width / 2) ** 2 / growth
+    weights = (growth + shrink) * step
+    # Past the last node the integrand decays as s^(−a/2). That remainder matters only when a is far below 1.
+    last = index == rule.nodes - 1
+    return torch.exp(centre + growth - shrink), torch.where(last, weights / 2 + reach, weights)
+
+
+def _asinh(value: Tensor) -> Tensor:
+    """torch's own is not vectorised."""
+    return torch.log(value + torch.sqrt(value * value + 1))
 
 
 def diagonal_resolvent(loc: Tensor, scale: Tensor) -> Resolvent:
-    def resolvent(tau: Tensor) -> tuple[Tensor, Tensor]:
-        stretch = tau.unsqueeze(-1) * scale.square()
-        return torch.log1p(stretch).sum(-1), (loc.square() / (1 + stretch)).sum(-1)
+    def resolvent(s: Tensor, ratio: Tensor, shrink: Tensor) -> tuple[Tensor, Tensor]:
+        stretch = (scale.square() * ratio).unsqueeze(-1) * s.unsqueeze(-2)
+        return _total(torch.log1p(stretch)), _total((loc.square() * shrink).unsqueeze(-1) / (1 + stretch))
 
     return resolvent
 
@@ -74,14 +81,13 @@ def eigen_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
     rotated = root @ root.mT
     eigenvalues = rotated.diagonal(dim1=-2, dim2=-1)
     off_diagonal = _ZeroWithGradient.apply(rotated - torch.diag_embed(eigenvalues))
-    loc = (loc.unsqueeze(-2) @ basis).squeeze(-2)
+    loc = basis.mT @ loc.unsqueeze(-1)
 
-    def resolvent(tau: Tensor) -> tuple[Tensor, Tensor]:
-        stretch = tau.unsqueeze(-1) * eigenvalues
+    def resolvent(s: Tensor, ratio: Tensor, shrink: Tensor) -> tuple[Tensor, Tensor]:
+        stretch = (eigenvalues * ratio).unsqueeze(-1) * s.unsqueeze(-2)
         solved = loc / (1 + stretch)
-        by_row = solved.detach().movedim(0, -2)
-        coupling = ((by_row @ off_diagonal) * by_row).sum(-1).movedim(-1, 0)
-        return torch.log1p(stretch).sum(-1), (solved * loc).sum(-1) - tau.detach() * coupling
+        coupling = _total((off_diagonal @ solved.detach()) * solved.detach()) * (s * ratio.detach())
+        return _total(torch.log1p(stretch)), (_total(solved * loc) - coupling) * shrink
 
     return resolvent
 
@@ -89,16 +95,20 @@ def eigen_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
 def cholesky_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
     """One factorisation a node. It does more arithmetic than `eigh`, but does not make a GPU wait."""
 
-    def resolvent(tau: Tensor) -> tuple[Tensor, Tensor]:
+    def resolvent(s: Tensor, ratio: Tensor, shrink: Tensor) -> tuple[Tensor, Tensor]:
         sigma = scale_tril @ scale_tril.mT
         # The jitter keeps a nearly singular Σ positive definite after rounding.
         sigma = sigma + 1e-13 * torch.diag_embed(sigma.diagonal(dim1=-2, dim2=-1))
         identity = torch.eye(loc.size(-1), dtype=loc.dtype, device=loc.device)
-        factor = torch.linalg.cholesky_ex(identity + tau[..., None, None] * sigma).L
-        solved = torch.linalg.solve_triangular(factor, loc.unsqueeze(-1), upper=False)
-        return 2 * factor.diagonal(dim1=-2, dim2=-1).log().sum(-1), solved.square().sum((-2, -1))
+        factor = torch.linalg.cholesky_ex(identity + (s * ratio)[..., None, None] * sigma.unsqueeze(-3)).L
+        solved = torch.linalg.solve_triangular(factor, loc[..., None, :, None], upper=False)
+        return 2 * factor.diagonal(dim1=-2, dim2=-1).log().sum(-1), solved.square().sum((-2, -1)) * shrink
 
     return resolvent
+
+
+def _total(by_coordinate: Tensor) -> Tensor:
+    return by_coordinate.squeeze(-2) if by_coordinate.size(-2) == 1 else by_coordinate.sum(-2)
 
 
 class _ZeroWithGradient(torch.autograd.Function):

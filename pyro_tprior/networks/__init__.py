@@ -1,6 +1,6 @@
 """Encoders and decoders. All take and give flat rows, under any leading dimensions."""
 
 from .conv import ConvDecoder, ConvEncoder
-from .dense import InputLinear, TableEncoder, mlp
+from .dense import TableEncoder, mlp
 
-__all__ = ["ConvDecoder", "ConvEncoder", "InputLinear", "TableEncoder", "mlp"]
+__all__ = ["ConvDecoder", "ConvEncoder", "TableEncoder", "mlp"]

@@ -7,40 +7,49 @@ import torch
 from torch import Tensor, nn
 
 
-class InputLinear(nn.Module):
-    """`nn.Linear` with one row of weights an input, the layout in which sparse inputs can skip rows."""
+
+
+class TransposedLinear(nn.Module):
+    """`nn.Linear` with one row of weights an input."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
         layer = nn.Linear(inputs, outputs, bias)
+        self.out_features = outputs
         self.weight = nn.Parameter(layer.weight.detach().t().contiguous())
         self.bias = layer.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return x @ self.weight if self.bias is None else x @ self.weight + self.bias
+        return nn.functional.linear(x, self.weight.t(), self.bias)
 
 
-def mlp(sizes: Sequence[int], bias: bool = True) -> nn.Sequential:
+def linear(inputs: int, outputs: int, bias: bool, sparse: bool = False) -> nn.Module:
+    """A dense layer, laid out for speed: long rows of weights, or rows that `sparse` inputs can skip."""
+    return (TransposedLinear if sparse or inputs < outputs else nn.Linear)(inputs, outputs, bias)
+
+
+def mlp(sizes: Sequence[int], bias: bool = True, sparse: bool = False) -> nn.Sequential:
     """Layers of these sizes with SiLU between them. Two sizes make a linear map."""
-    layers: list[nn.Module] = [InputLinear(sizes[0], sizes[1], bias)]
+    layers: list[nn.Module] = [linear(sizes[0], sizes[1], bias, sparse)]
     for inputs, outputs in pairwise(sizes[1:]):
-        layers += [nn.SiLU(), nn.Linear(inputs, outputs, bias)]
+        layers += [nn.SiLU(), linear(inputs, outputs, bias)]
     return nn.Sequential(*layers)
 
 
 class TableEncoder(nn.Module):
-    """An MLP for standardised columns that is told which cells are missing, and tames wild ones.
+    """An MLP for standardised columns that tames wild cells, and reads a missing one as the median.
 
-    While training it hides cells from itself in a fraction `hide` of the rows, so that it learns
-    to encode rows with gaps even from a complete table. The likelihood still sees those cells.
+    With `hide`, it is also told which cells are missing. While training it then hides cells from itself in
+    that share of the rows, and so learns to encode gaps even from a complete table. The likelihood still
+    sees those cells.
     """
 
     reads_nan = True
 
-    def __init__(self, sizes: Sequence[int], bias: bool = True, hide: float = 0.0) -> None:
+    def __init__(self, sizes: Sequence[int], bias: bool = True, hide: float = 0.0, sparse: bool = False) -> None:
         super().__init__()
         self.hide = hide
-        self.layers = mlp([2 * sizes[0], *sizes[1:]], bias)
+        self.layers = mlp([(2 if hide else 1) * sizes[0], *sizes[1:]], bias, sparse)
 
     def forward(self, x: Tensor) -> Tensor:
         missing = x.isnan()
@@ -48,5 +57,6 @@ class TableEncoder(nn.Module):
             # A chosen row loses each cell with a probability between 0 and 1/2.
             rate = (self.hide - torch.rand_like(x[..., :1])) / (2 * self.hide)
             missing = missing | (torch.rand_like(x) < rate)
-        tamed = 3 * torch.asinh(x.masked_fill(missing, 0.0) / 3)
-        return self.layers(torch.cat([tamed, missing.to(x.dtype)], dim=-1))
+        x = x.masked_fill(missing, 0.0)
+        tamed = torch.copysign(4 * torch.log1p(x.abs() / 4), x)
+        return self.layers(torch.cat([tamed, missing.to(x.dtype)], dim=-1) if self.hide else tamed)

@@ -1,0 +1,42 @@
+"""The trainer behind `train --compile on`, an epoch at a time."""
+
+import torch
+from workloads import LEARNING_RATE
+
+from pyro_tprior.data import Schema, read
+from pyro_tprior.families import get_family
+from pyro_tprior.training.batches import Rows, split_rows
+from pyro_tprior.training.config import Config
+from pyro_tprior.training.defaults import resolve
+from pyro_tprior.training.loop import Trainer
+from pyro_tprior.training.parts import build
+from pyro_tprior.training.ranks import Ranks
+
+
+def make(workload, prior, batch_size, data, device):
+    device, dataset = torch.device(device, 0 if device == "cuda" else None), read(data)
+    config = Config(
+        prior=prior,
+        latent_dim=workload.latent_dim,
+        network="mlp" if workload.hidden else "linear",
+        hidden=max(workload.hidden, default=None),
+        bias=workload.bias,
+        likelihood=workload.likelihood,
+        scaling="pixels" if workload.likelihood == "bernoulli" else "none",
+        batch_size=batch_size,
+        lr=LEARNING_RATE,
+        compile="on",
+        **dict.fromkeys(["validation", "warmup", "decay", "clip_norm", "hide"], 0),
+    )
+    config = resolve(config, dataset, get_family(prior))
+    split = split_rows(dataset, 0, 0)
+    schema = Schema.fit(dataset, split[0], config.scaling)
+    vae = build(config, schema, {}).to(device)
+    vae.masks_missing = False
+    trainer = Trainer(vae, config, "fused", Rows(dataset, schema, device), split, Ranks(device))
+
+    def epoch():
+        trainer.epoch()
+        return trainer.progress.history[-1]["loss"]
+
+    return epoch

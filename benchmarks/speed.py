@@ -1,0 +1,111 @@
+"""Time our training step beside its peers', interleaved. Prints Markdown tables.
+
+Each contender lives in its own process, and they take turns, an epoch each.
+"""
+
+import importlib
+import itertools
+import math
+import multiprocessing
+import os
+import resource
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+from contenders import CONTENDERS
+from reporting import print_row, print_title
+from workloads import PRIORS, WORKLOADS, make_data
+
+
+def serve(contender, cache, pipe):
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+    module, function = CONTENDERS[contender]
+    make = getattr(importlib.import_module(f"contenders.{module}"), function)
+    for case in iter(pipe.recv, "stop"):
+        if case:
+            workload, prior, batch_size, data, device = case
+            epoch = make(WORKLOADS[workload], prior, batch_size, np.load(data), device)
+        start = time.perf_counter()
+        loss = epoch()
+        pipe.send((time.perf_counter() - start, loss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
+
+
+class Worker:
+    def __init__(self, contender, cache):
+        self.contender, (self.pipe, theirs) = contender, multiprocessing.Pipe()
+        self.process = multiprocessing.get_context("forkserver").Process(target=serve, args=(contender, cache, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def epoch(self, new_case=None):
+        """Its seconds, and the process's peak memory in MB."""
+        self.pipe.send(new_case)
+        seconds, loss, peak = self.pipe.recv()
+        if not math.isfinite(loss):
+            raise click.ClickException(f"{self.contender}'s loss is {loss}")
+        return seconds, peak
+
+    def stop(self):
+        self.pipe.send("stop")
+        self.process.join()
+
+
+def steady_state(cases, contenders, rounds, cache):
+    print_title("Milliseconds a step (median)", "model", "batch", "prior", *contenders, "fastest peer / ours")
+    workers = [Worker(contender, cache) for contender in contenders]
+    for case in cases:
+        workload, prior, batch_size, *_ = case
+        for worker in workers:
+            worker.epoch(case)
+        turns = [[worker.epoch()[0] for worker in workers] for _ in range(rounds)]
+        ours, *peers = (1e3 * statistics.median(times) * batch_size / WORKLOADS[workload].rows for times in zip(*turns))
+        print_row(workload, batch_size, prior, ours, *peers, min(peers, default=math.nan) / ours)
+    for worker in workers:
+        worker.stop()
+
+
+def start_up(cases, contenders):
+    print_title("Seconds from a new process to the end of epoch 1 (cold / warm cache), and peak MB", "model", *contenders)
+    for case in cases:
+        cells = []
+        for contender in contenders:
+            with tempfile.TemporaryDirectory() as cache:
+                seconds = []
+                for _ in range(2 if contender in ("ours", "NumPyro") else 1):  # The others cache nothing.
+                    start, worker = time.perf_counter(), Worker(contender, cache)
+                    _, peak = worker.epoch(case)
+                    seconds.append(f"{time.perf_counter() - start:.1f}")
+                    worker.stop()
+            cells.append(f"{' / '.join(seconds)} s, {peak:.0f} MB")
+        print_row(case[0], *cells)
+
+
+@click.command(help=__doc__)
+@click.option("--data-dir", envvar="PYRO_TPRIOR_DATA", help="Holds omniglot/ and mnist10k.npz.")
+@click.option("--workload", "workloads", multiple=True, type=click.Choice(WORKLOADS), default=list(WORKLOADS))
+@click.option("--prior", "priors", multiple=True, type=click.Choice(PRIORS), default=PRIORS)
+@click.option("--batch-size", "batch_sizes", multiple=True, type=int, default=(32, 512))
+@click.option("--peer", "peers", multiple=True, type=click.Choice(list(CONTENDERS)[1:]), default=list(CONTENDERS)[1:])
+@click.option("--table", "tables", multiple=True, type=click.Choice(["steps", "start-up"]), default=("steps", "start-up"))
+@click.option("--rounds", default=3, help="Timed epochs for each contender and case.")
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu")
+def main(data_dir, workloads, priors, batch_sizes, peers, tables, rounds, device):
+    contenders = ["ours", *peers]
+    cache = os.path.join(tempfile.gettempdir(), "pyro_tprior_benchmark_cache")
+    with tempfile.TemporaryDirectory() as folder:
+        files = {name: Path(folder, f"{name}.npy") for name in workloads}
+        for name, file in files.items():
+            np.save(file, make_data(name, data_dir))
+        if "steps" in tables:
+            grid = itertools.product(workloads, batch_sizes, priors)
+            steady_state([(name, prior, size, files[name], device) for name, size, prior in grid], contenders, rounds, cache)
+        if "start-up" in tables:
+            start_up([(name, priors[-1], batch_sizes[0], files[name], device) for name in workloads], contenders)
+
+
+if __name__ == "__main__":
+    main()

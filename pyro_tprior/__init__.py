@@ -1,0 +1,45 @@
+"""Student's t priors for VAEs in Pyro: five model and guide pairs, exact KLs, and a fast SVI step."""
+
+from .compiled import CompiledSVI, HiddenStateError
+from .distributions import DiagMultivariateStudentT
+from .families import (
+    BatchStudentT,
+    Family,
+    MVNDiag,
+    MVNFull,
+    MVTDiag,
+    MVTFull,
+    StudentTFamily,
+    register_family,
+)
+from .fitting import DivergenceError, train
+from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
+from .params import module
+from .run import Run, load
+from .vae import VAE
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "VAE",
+    "BatchStudentT",
+    "BernoulliLikelihood",
+    "CompiledSVI",
+    "DiagMultivariateStudentT",
+    "DivergenceError",
+    "Family",
+    "HiddenStateError",
+    "Likelihood",
+    "MVNDiag",
+    "MVNFull",
+    "MVTDiag",
+    "MVTFull",
+    "NormalLikelihood",
+    "Run",
+    "StudentTFamily",
+    "StudentTLikelihood",
+    "load",
+    "module",
+    "register_family",
+    "train",
+]

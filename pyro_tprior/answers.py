@@ -1,0 +1,153 @@
+"""Puts a question to a model for every row of a data set, batch by batch, in the user's units."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyro
+import torch
+from torch import Tensor
+
+from . import anomaly, inference
+from .data import Dataset, Schema
+from .data.dataset import chunks, spool
+from .data.result import Result
+from .data.schema import as_tensor
+from .ssim import WINDOW, ssim
+from .vae import VAE
+
+PARTICLES = 128
+_ELBO_DRAWS = 20_000
+_SSIM_CELLS = 2**17
+
+
+class Answers:
+    def __init__(self, vae: VAE, schema: Schema, seed: int = 0) -> None:
+        self.vae, self.schema, self.seed = vae, schema, seed
+        self.weight = next(vae.parameters())
+
+    def encode(self, data: Dataset) -> Result:
+        values = self._map(data, 1, lambda x, raw, schema: _numpy(inference.encode(self.vae, x)))
+        return Result(values, [f"z{index}" for index in range(values.shape[1])], values.shape[1:], data)
+
+    def reconstruct(self, data: Dataset) -> Result:
+        values = self._map(data, 1, lambda x, raw, schema: schema.unscale(inference.reconstruct(self.vae, x)))
+        return self._as_rows(values, data)
+
+    def impute(self, data: Dataset, particles: int = PARTICLES) -> Result:
+        def fill(x: Tensor, raw: np.ndarray, schema: Schema) -> np.ndarray:
+            filled, missing = raw.copy(), np.isnan(raw)
+            if len(rows := np.flatnonzero(missing.any(1))):
+                guesses = schema.unscale(inference.impute(self.vae, x[rows], particles))
+                filled[missing] = guesses[missing[rows]]
+            return filled
+
+        return self._as_rows(self._map(data, particles, fill), data)
+
+    def log_prob(self, data: Dataset, particles: int = PARTICLES) -> Result:
+        if self.vae.latent.amortized:
+            raise ValueError("with --df amortized the prior depends on x, so the model defines no log p(x)")
+
+        def log_prob(x: Tensor, raw: np.ndarray, schema: Schema) -> np.ndarray:
+            return (_numpy(inference.log_prob(self.vae, x, particles)) + schema.log_jacobian(raw))[:, None]
+
+        return Result(self._map(data, particles, log_prob), ["log_prob"], (), data)
+
+    def score(self, data: Dataset, calibration: Tensor, particles: int = PARTICLES) -> Result:
+        """`log_prob`, which is NaN for an amortized df, and `anomaly_score`."""
+
+        def score(x: Tensor, raw: np.ndarray, schema: Schema) -> np.ndarray:
+            log_prob = inference.log_prob(self.vae, x, particles)
+            scores = anomaly.score(anomaly.surprises(self.vae, x, log_prob), calibration)
+            in_units = _numpy(log_prob) + (np.nan if self.vae.latent.amortized else schema.log_jacobian(raw))
+            return np.stack([in_units, _numpy(scores)], axis=1, dtype=float)
+
+        return Result(self._map(data, particles, score), ["log_prob", "anomaly_score"], (2,), data)
+
+    def calibrate(self, data: Dataset) -> Tensor:
+        """What is usual for the rows of `data`, as `score` needs to know."""
+
+        def surprises(x: Tensor, raw: np.ndarray, schema: Schema) -> np.ndarray:
+            return _numpy(anomaly.surprises(self.vae, x, inference.log_prob(self.vae, x, anomaly.PARTICLES)))
+
+        return anomaly.calibrate(torch.from_numpy(self._map(data, anomaly.PARTICLES, surprises)))
+
+    def sample(self, count: int, noise: bool = True) -> Result:
+        rows = inference.rows_at_once(self.vae)
+        blanks = (
+            self.weight.new_zeros(min(rows, count - i), self.schema.features) for i in range(0, count, rows)
+        )
+        with self._evaluating():
+            values = spool(self.schema.unscale(inference.sample(self.vae, blank, noise)) for blank in blanks)
+        return Result(values, self.schema.columns, tuple(self.schema.shape), None, _pixel_max(self.schema))
+
+    def prior_draws(self, count: int) -> np.ndarray:
+        with self._evaluating(), pyro.plate("draws", count):
+            return _numpy(pyro.sample("z", self.vae.prior()))
+
+    def evaluate(self, data: Dataset) -> dict[str, float]:
+        """The ELBO a row and the RMSE, in the user's units. For images, SSIM too, beside a blank page's."""
+        draws = min(64, max(1, _ELBO_DRAWS // len(data) // (1 + self.schema.features // 1000)))
+
+        def measure(x: Tensor, raw: np.ndarray, schema: Schema) -> np.ndarray:
+            rebuilt = inference.reconstruct(self.vae, x)
+            errors = schema.unscale(rebuilt) - raw
+            elbo = _numpy(inference.elbo(self.vae, x, draws)) + schema.log_jacobian(raw)
+            columns = [elbo, np.nansum(errors**2, 1), np.count_nonzero(~np.isnan(errors), 1)]
+            if has_ssim(schema):
+                x = torch.where(x.isnan(), rebuilt, x)
+                blank = x.new_full((1, x.size(1)), schema.background).expand_as(x)
+                columns += [similarity(schema, x, other) for other in (rebuilt.clamp(0, 1), blank)]
+            return np.stack(columns, axis=1, dtype=float)
+
+        elbo, squares, cells, *ssims = self._map(data, draws, measure).mean(0).tolist()
+        rmse = (squares / cells) ** 0.5 if cells else 0.0
+        return {"rows": len(data), "elbo": elbo, "rmse": rmse, **dict(zip(("ssim", "ssim_blank"), ssims))}
+
+    def _map(
+        self, data: Dataset, particles: int, function: Callable[[Tensor, np.ndarray, Schema], np.ndarray]
+    ) -> np.ndarray:
+        schema = self.schema.check(data)
+        scale = schema.scaler(self.weight.device)
+        blocks = chunks(data.values, inference.rows_at_once(self.vae, min(particles, 16)))
+        with self._evaluating(), self.vae.masking(data.survey.has_missing):
+            return spool(
+                function(scale(as_tensor(raw).to(self.weight.device)).to(self.weight.dtype), raw, schema)
+                for _, raw in blocks
+            )
+
+    def _as_rows(self, values: np.ndarray, data: Dataset) -> Result:
+        return Result(values, data.columns, data.shape, data, _pixel_max(self.schema.check(data)))
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        was_training = self.vae.training
+        self.vae.eval()
+        try:
+            with (
+                torch.no_grad(),
+                pyro.validation_enabled(False),
+                inference.seeded(self.weight.device, self.seed),
+            ):
+                yield
+        finally:
+            self.vae.train(was_training)
+
+
+def has_ssim(schema: Schema) -> bool:
+    return schema.pixels and schema.image_shape is not None and min(schema.image_shape[:2]) >= WINDOW
+
+
+def similarity(schema: Schema, first: Tensor, second: Tensor, data_range: float = 1.0) -> np.ndarray:
+    """Each pair of flat rows' SSIM, a few images at a time, which keeps the work in the CPU's cache."""
+    rows = len(first) if first.is_cuda else max(1, _SSIM_CELLS // first.size(1))
+    pairs = zip(schema.as_images(first).split(rows), schema.as_images(second).split(rows))
+    return _numpy(torch.cat([ssim(one, other, data_range) for one, other in pairs]))
+
+
+def _pixel_max(schema: Schema) -> float | None:
+    return schema.scale[0] if schema.pixels else None
+
+
+def _numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy()

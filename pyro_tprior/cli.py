@@ -1,0 +1,182 @@
+"""The command line: parse, call, print."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import __version__, fitting, folder
+from .answers import PARTICLES
+from .data.result import Result
+from .run import Run, load
+from .summary import summarise
+from .training import config
+
+Command = Callable[..., Any]
+_USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
+
+
+class _OneLineErrors(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Note: {message}", err=True)
+                return super().main(*args, **{**kwargs, "standalone_mode": False})
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(2)
+        except click.Abort:
+            sys.exit(130)
+        except click.ClickException as error:
+            message, status = error.format_message(), error.exit_code
+        except _USER_ERRORS as error:
+            message, status = str(error), 1
+        click.echo(f"Error: {' '.join(message.split())}", err=True)
+        sys.exit(status)
+
+
+@click.group(name="pyro-tprior", cls=_OneLineErrors, context_settings={"max_content_width": 110})
+@click.version_option(__version__)
+def main() -> None:
+    """Variational autoencoders with Student's t priors."""
+
+
+def training_options(*omitted: str) -> Callable[[Command], Command]:
+    """One option for each field of `Config`."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed([each for each in fields(config.Config) if each.name not in omitted]):
+            kind, name, text = option.metadata["kind"], config.flag(option.name), option.metadata["help"]
+            text += "" if option.default is None else f" Default: {option.default}."
+            if kind is config.FLAG:
+                command = click.option(f"{name}/--no-{name[2:]}", default=None, help=text)(command)
+            else:
+                command = click.option(name, metavar=kind.metavar, multiple=kind is config.NAMES, help=text)(
+                    command
+                )
+        return command
+
+    return decorate
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+data_dir_option = click.option("--data-dir", metavar="DIR", help="Holds omniglot/. Or set PYRO_TPRIOR_DATA.")
+device_option = click.option(
+    "--device", metavar=config.DEVICE.metavar, default="auto", help="Where to compute."
+)
+particles_option = click.option(
+    "--particles",
+    type=click.IntRange(1),
+    default=PARTICLES,
+    show_default=True,
+    help="Importance samples a row.",
+)
+run_argument = click.argument("run_path", metavar="RUN", type=Path)
+output_option = click.option(
+    "-o",
+    "--output",
+    type=Path,
+    required=True,
+    metavar="FILE",
+    help=".csv, .tsv, .parquet, .npy, .npz, or .png for images.",
+)
+
+
+@main.command()
+@click.argument("data", required=False)
+@training_options()
+@data_dir_option
+@click.option("--out", type=Path, metavar="DIR", help="A new folder for the run. Default: runs/DATA-PRIOR.")
+@click.option("--resume", is_flag=True, help="Continue the run in --out. A higher --epochs extends it.")
+@click.option("--quiet", is_flag=True, help="Show no progress bar.")
+def train(data: str | None, out: Path | None, quiet: bool, **options: Any) -> None:
+    """Train a VAE on DATA: ovals (the default), omniglot, a table, an array file or a folder of images.
+
+    Options that are left out are chosen from the data.
+    """
+    run = fitting.train(data, out=out or fitting.NUMBERED, progress=not quiet, **_given(options))
+    if os.environ.get("RANK", "0") == "0":
+        click.echo(summarise(run))
+
+
+@main.command()
+@run_argument
+@click.argument("data", required=False)
+@data_dir_option
+@device_option
+def evaluate(run_path: Path, data: str | None, data_dir: str | None, device: str) -> None:
+    """Print RUN's ELBO, RMSE and SSIM as JSON: on DATA, or else on its held-out rows."""
+    click.echo(json.dumps(load(run_path, device=device).evaluate(data, data_dir=data_dir), indent=2))
+
+
+def _write(
+    run_path: Path, device: str, data: str | None, output: Path, answer: Callable[[Run], Result]
+) -> None:
+    from .data import writing
+
+    run = load(run_path, device=device)
+    inputs = [Path(source) for source in (data, run.recipe.data["source"]) if source]
+    writing.check_target(output, inputs + [run_path / name for name in folder.FILES])
+    result = answer(run)
+    writing.write(result, output)
+    click.echo(f"Wrote {len(result.values):,} rows to {output}")
+
+
+def row_command(answer: Callable[..., Result]) -> click.Command:
+    """Make a command of a function that answers for each row of a data set."""
+
+    def command(
+        run_path: Path, data: str, output: Path, data_dir: str | None, device: str, **options: Any
+    ) -> None:
+        _write(run_path, device, data, output, lambda run: answer(run, run.read(data, data_dir), **options))
+
+    for decorate in (device_option, data_dir_option, output_option, click.argument("data"), run_argument):
+        command = decorate(command)
+    return main.command(answer.__name__, help=answer.__doc__)(command)
+
+
+@row_command
+def encode(run: Run, data: Any) -> Result:
+    """Write the centre of each row's posterior."""
+    return run.answers().encode(data)
+
+
+@row_command
+def reconstruct(run: Run, data: Any) -> Result:
+    """Write each row as the model rebuilds it."""
+    return run.answers().reconstruct(data)
+
+
+@particles_option
+@row_command
+def score(run: Run, data: Any, particles: int) -> Result:
+    """Write each row's log_prob and anomaly_score."""
+    return run.score(data, particles)
+
+
+@particles_option
+@row_command
+def impute(run: Run, data: Any, particles: int) -> Result:
+    """Write the rows with their missing cells filled in."""
+    return run.answers().impute(data, particles)
+
+
+@main.command()
+@run_argument
+@click.option("-n", "--count", type=click.IntRange(1), default=100, show_default=True, help="How many rows.")
+@output_option
+@click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other rows.")
+@click.option("--noise/--no-noise", default=True, help="Without noise, write the likelihood's centre.")
+@device_option
+def sample(run_path: Path, count: int, output: Path, seed: int, noise: bool, device: str) -> None:
+    """Write new rows drawn from the whole model."""
+    _write(run_path, device, None, output, lambda run: run.answers(seed).sample(count, noise))

@@ -1,0 +1,133 @@
+"""The run folder: which files it has, who may write it, and whether what is read from it is whole."""
+
+import csv
+import hashlib
+import io
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from .data import Schema
+from .training.config import Config
+from .training.tensor_file import read_tensors, write_atomically, write_tensors
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, CHECKPOINT = "config.json", "weights.safetensors", "checkpoint.safetensors"
+HISTORY, METRICS, REPORT, LOCK = "history.csv", "metrics.json", "report.png", ".lock"
+FILES = (CONFIG, WEIGHTS, CHECKPOINT, HISTORY, METRICS, REPORT)
+# The options that may differ when a run is resumed.
+ADJUSTABLE = ("epochs", "device")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What config.json holds: all that it takes to build the model and to go on training it."""
+
+    config: Config
+    schema: Schema
+    data: dict[str, Any]  # The training data's source, row counts and hash.
+    parts: dict[str, dict[str, Any]]
+    step: str
+
+    def to_json(self) -> dict[str, Any]:
+        record = asdict(self)
+        return {"format_version": FORMAT_VERSION, **record.pop("config"), **record}
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Recipe":
+        others = {name: record.pop(name) for name in ("data", "parts", "step")}
+        return cls(schema=Schema(**record.pop("schema")), config=Config(**Config.parse(record)), **others)
+
+    def fingerprint(self) -> str:
+        """Ties weights to the config.json that they were saved with."""
+        fixed = {name: value for name, value in self.to_json().items() if name not in ADJUSTABLE}
+        return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest()
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike) -> None:
+        self.path = Path(path)
+
+    @classmethod
+    def numbered(cls, stem: Path) -> "RunFolder":
+        """A new, empty folder: `stem`, or else `stem-2`, `stem-3` and so on."""
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
+            try:
+                path.mkdir()
+                break
+            except FileExistsError:
+                continue
+        return cls(path)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+    def check_unused(self) -> None:
+        if self.has(CONFIG):
+            raise FileExistsError(f"{self.path} already holds a run: choose another folder, or add --resume")
+        if self.path.exists() and not (
+            self.path.is_dir() and all(f.name[0] == "." for f in self.path.iterdir())
+        ):
+            raise FileExistsError(f"{self.path} exists and is not an empty folder: choose another")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when the process ends, however it ends."""
+        from filelock import FileLock, Timeout
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / LOCK)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise BlockingIOError(f"{self.path} is locked: another process is writing to it") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_json(self, name: str, record: dict[str, Any]) -> None:
+        write_atomically(self.path / name, (json.dumps(record, indent=2) + "\n").encode())
+
+    def read_recipe(self) -> Recipe:
+        path = self.path / CONFIG
+        if not self.has(CONFIG):
+            raise FileNotFoundError(f"{self.path} is not a run folder: it has no {CONFIG}")
+        try:
+            record = json.loads(path.read_bytes())
+            version = record.pop("format_version")
+            if version <= FORMAT_VERSION:
+                return Recipe.from_json(record)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ValueError(
+                f"{path} is truncated or was edited ({type(error).__name__}: {error})"
+            ) from error
+        raise ValueError(
+            f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade pyro_tprior"
+        )
+
+    def write_state(
+        self, name: str, recipe: Recipe, tensors: dict[str, Tensor], notes: dict[str, Any]
+    ) -> None:
+        write_tensors(self.path / name, tensors, {"fingerprint": recipe.fingerprint(), **notes})
+        text = io.StringIO()
+        if history := notes["history"]:
+            writer = csv.DictWriter(text, list(history[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(history)
+            write_atomically(self.path / HISTORY, text.getvalue().encode())
+
+    def read_state(self, name: str, recipe: Recipe) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors, notes = read_tensors(self.path / name)
+        if notes.pop("fingerprint", None) != recipe.fingerprint():
+            raise ValueError(f"{self.path / CONFIG} was edited, or {name} belongs to another run")
+        return tensors, notes

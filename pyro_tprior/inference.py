@@ -1,0 +1,139 @@
+"""Questions for a trained VAE about one batch, in the model's own units. All go through its model and guide."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from pyro.poutine.util import prune_subsample_sites
+from torch import Tensor
+
+from .distributions import DiagMultivariateStudentT
+from .vae import VAE
+
+# Passes of about this size stay near the CPU's cache; a GPU wants larger ones.
+_PASS_BYTES = {"cpu": 2**26, "cuda": 2**30}
+_CENTER_DRAWS = 101
+_SYMMETRIC = (
+    torch.distributions.Normal,
+    torch.distributions.StudentT,
+    torch.distributions.Cauchy,
+    dist.MultivariateStudentT,
+    DiagMultivariateStudentT,
+)
+
+
+def encode(vae: VAE, x: Tensor) -> Tensor:
+    """The centre of q(z | x)."""
+    return _center(_guide(vae, x).nodes[vae.latent.name]["fn"])
+
+
+def reconstruct(vae: VAE, x: Tensor) -> Tensor:
+    """The centre of p(x | z), at the centre of q(z | x)."""
+    guide = _guide(vae, x)
+    site = guide.nodes[vae.latent.name]
+    site["value"] = _center(site["fn"])
+    return _center(_model(vae, guide, x).nodes["x"]["fn"])
+
+
+def sample(vae: VAE, like: Tensor, noise: bool) -> Tensor:
+    """New rows, as many as `like` has. Without `noise`, the centre of p(x | z) stands for a draw from it."""
+    site = poutine.trace(poutine.uncondition(vae.model)).get_trace(like).nodes["x"]
+    return site["value"] if noise else _center(site["fn"])
+
+
+def log_prob(vae: VAE, x: Tensor, particles: int) -> Tensor:
+    """log p(x) over the observed cells, by importance sampling from the guide. It errs low."""
+    totals = [log_weights.logsumexp(0) for log_weights, _ in draws(vae, x, particles)]
+    return torch.stack(totals).logsumexp(0) - math.log(particles)
+
+
+def elbo(vae: VAE, x: Tensor, particles: int) -> Tensor:
+    return torch.stack([log_weights.sum(0) for log_weights, _ in draws(vae, x, particles)]).sum(0) / particles
+
+
+def impute(vae: VAE, x: Tensor, particles: int) -> Tensor:
+    """Each cell's expected value given the row's observed cells, by importance sampling."""
+    total, mean = torch.full_like(x[:, 0], -math.inf), torch.zeros_like(x)
+    for log_weights, model in draws(vae, x, particles):
+        joined = torch.logaddexp(total, log_weights.logsumexp(0))
+        weighted = (log_weights - joined).exp().unsqueeze(-1) * _center(model.nodes["x"]["fn"])
+        mean, total = mean * (total - joined).exp().unsqueeze(-1) + weighted.sum(0), joined
+    return mean
+
+
+def draws(vae: VAE, x: Tensor, particles: int) -> Iterator[tuple[Tensor, Any]]:
+    """log p(x, z) − log q(z | x) of shape (draws, rows), with the model's trace, in passes of bounded size."""
+    at_once = max(1, _PASS_BYTES[x.device.type] // (len(x) * draw_bytes(vae)))
+    for start in range(0, particles, at_once):
+        plate = pyro.plate("particles", min(at_once, particles - start), dim=-2)
+        with plate:
+            guide = _guide(vae, x)
+        with plate:
+            model = _model(vae, guide, x)
+        yield _log_joint(model) - _log_joint(guide), model
+
+
+def rows_at_once(vae: VAE, particles: int = 1) -> int:
+    device = next(vae.parameters()).device.type
+    return max(1, _PASS_BYTES[device] // (particles * draw_bytes(vae) + posterior_bytes(vae)))
+
+
+def draw_bytes(vae: VAE) -> int:
+    """Roughly what one draw of z for one row takes to decode and score, with its gradients."""
+    widths = sum(getattr(layer, "out_features", 0) for layer in vae.modules())
+    return 48 * vae.likelihood.features + 24 * widths + 64 * vae.latent.dim
+
+
+def posterior_bytes(vae: VAE) -> int:
+    """Roughly what one row's posterior and exact KL take."""
+    dim = vae.latent.dim
+    return 4000 * dim + 100 * dim * dim * vae.latent.full_covariance
+
+
+@contextmanager
+def seeded(device: torch.device, *key: int) -> Iterator[None]:
+    """Noise that depends on `key` alone. The user's generators are put back afterwards."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        seed_noise(device, *key)
+        yield
+
+
+def seed_noise(device: torch.device, *key: int) -> None:
+    seed = int(np.random.SeedSequence([len(key), *key]).generate_state(1, np.uint64)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+def _guide(vae: VAE, x: Tensor) -> Any:
+    return prune_subsample_sites(poutine.trace(vae.guide).get_trace(x))
+
+
+def _model(vae: VAE, guide: Any, x: Tensor) -> Any:
+    return prune_subsample_sites(poutine.trace(poutine.replay(vae.model, guide)).get_trace(x))
+
+
+def _log_joint(trace: Any) -> Tensor:
+    trace.compute_log_prob()
+    terms = [site["log_prob"] for site in trace.nodes.values() if site["type"] == "sample"]
+    return sum(terms[1:], terms[0])
+
+
+def _center(distribution: Any) -> Tensor:
+    """The location of a symmetric distribution, else its mean, else the median of some draws."""
+    while isinstance(distribution, (torch.distributions.Independent, dist.MaskedDistribution)):
+        distribution = distribution.base_dist
+    if isinstance(distribution, _SYMMETRIC):
+        return distribution.loc
+    try:
+        if (mean := distribution.mean).isfinite().all():
+            return mean
+    except NotImplementedError:
+        pass
+    return distribution.sample((_CENTER_DRAWS,)).median(0).values

@@ -1,0 +1,116 @@
+"""Chooses from the data every option that the user left out, and refuses those that conflict."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from ..data import Dataset
+from ..data.schema import image_shape
+from ..families import Family, StudentTFamily
+from ..families.student_t import DF_MIN
+from .config import Config, flag
+
+_NORMAL_DF_MIN = 4.1  # At 4 and below, the gradient of a squared error has infinite variance.
+_VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
+
+
+class _Chooser:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def default(self, name: str, value: Any) -> Any:
+        if self.config[name] is None:
+            self.config = replace(self.config, **{name: value})
+        return self.config[name]
+
+    def default_if(self, applies: bool, name: str, value: Any, otherwise: str) -> None:
+        if applies:
+            self.default(name, value)
+        elif self.config[name]:
+            raise ValueError(f"{flag(name)} does not apply {otherwise}")
+
+
+def resolve(config: Config, data: Dataset, family: type[Family]) -> Config:
+    chooser = _Chooser(config)
+    _choose_model(chooser, data)
+    _choose_df(chooser, family)
+    _choose_schedule(chooser, data)
+    return chooser.config
+
+
+def _choose_model(choose: _Chooser, data: Dataset) -> None:
+    features, shape = data.values.shape[1], image_shape(data.shape)
+    unit = data.survey.low >= 0 and data.survey.high <= 1
+    whole = data.values.dtype.kind in "biu" or _is_whole(data)
+    in_bytes = whole and data.survey.low >= 0 and data.survey.high <= 255
+    looks_like_pixels = (unit or in_bytes) if shape else (unit and whole)
+    scaled_otherwise = choose.config.scaling in ("standard", "none") or choose.config.noise_scale
+    likelihood = choose.default(
+        "likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t"
+    )
+    bernoulli = likelihood == "bernoulli"
+    scaling = choose.default(
+        "scaling", "pixels" if bernoulli or (shape and looks_like_pixels) else "standard"
+    )
+    if bernoulli and not (scaling == "pixels" and (unit or in_bytes)):
+        raise ValueError(
+            f"--likelihood bernoulli needs --scaling pixels, and values from 0 to 1 or whole numbers from 0 to 255. "
+            f"Those of {data.name} run from {data.survey.low:g} to {data.survey.high:g}"
+        )
+    choose.default_if(not bernoulli, "noise_scale", "learned", "to the Bernoulli likelihood")
+    is_picture = shape is not None and scaling == "pixels" and min(shape[:2]) >= 8
+    network = choose.default("network", "conv" if is_picture else "mlp")
+    if network == "conv" and not shape:
+        raise ValueError(f"--network conv needs images, but the rows of {data.name} have shape {data.shape}")
+    choose.default("latent_dim", 25 if is_picture else min(features, 8 + features // 4, 32))
+    choose.default_if(network != "linear", "hidden", 256 if features > 100 else 128, "to a linear network")
+    is_table = network == "mlp" and not is_picture and features > 1
+    choose.default_if(is_table, "hide", 0.5, "here: it needs an MLP on a table of several columns")
+
+
+def _choose_df(choose: _Chooser, family: type[Family]) -> None:
+    has_df, reason = issubclass(family, StudentTFamily), f"to {choose.config.prior}, which has no df"
+    choose.default_if(has_df, "df", "learned", reason)
+    floor = _NORMAL_DF_MIN if choose.config.likelihood == "normal" else DF_MIN
+    df, df_min = choose.config.df, choose.config.df_min
+    if not isinstance(df, float):
+        choose.default_if(has_df, "df_min", floor, reason)
+    elif df_min and df < df_min:
+        raise ValueError(f"--df {df:g} lies below --df-min {df_min:g}")
+    elif not df_min and df <= 2 and choose.config.likelihood == "normal":
+        raise ValueError(
+            f"at --df {df:g} a normal likelihood's expected loss is infinite: add --df-min {df:g} to insist"
+        )
+
+
+def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
+    rows, conv = len(data) - len(data.survey.empty_rows), choose.config.network == "conv"
+    if rows < 1:
+        raise ValueError(f"every cell of {data.name} is missing")
+    share = min(0.05 if conv else 0.1, _VALIDATION_MAX_ROWS / rows) if rows >= _VALIDATION_MIN_ROWS else 0.0
+    training_rows = rows - validation_rows(rows, choose.default("validation", share))
+    if training_rows < 1:
+        raise ValueError(
+            f"--validation {choose.config.validation:g} leaves none of the {rows} row(s) to train on"
+        )
+    batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < 20_000 else 256)
+    batches = math.ceil(training_rows / batch_size)
+    steps = 0.6 * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
+    # The schedule follows from the data and not from --epochs, so that added epochs continue the same run.
+    usual = min(500, max(3, round(min(steps, 100_000) / batches)))
+    choose.default("decay", max(usual, choose.default("epochs", usual)))
+    choose.default("warmup", 0 if conv or choose.config.network == "linear" else usual // 5)
+    choose.default_if(
+        choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split"
+    )
+    choose.default("shape_lr", 10 * choose.default("lr", 2e-3 if conv else 3e-3))
+    choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
+
+
+def validation_rows(rows: int, share: float) -> int:
+    return max(1, round(rows * share)) if share else 0
+
+
+def _is_whole(data: Dataset) -> bool:
+    sample = data.values[:: len(data) // 200 + 1]
+    return not (abs(sample - sample.round()) > 0).any()

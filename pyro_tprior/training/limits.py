@@ -1,0 +1,43 @@
+"""Refuses a model that would not fit in memory, before any is taken."""
+
+from pathlib import Path
+
+import psutil
+import torch
+
+from ..data import Schema
+from ..inference import draw_bytes, posterior_bytes
+from .config import Config
+from .parts import Parts, build
+
+# Copies of each weight: itself, its gradient, Adam's two moments, the best so far, and those in a checkpoint.
+_WEIGHT_COPIES = 12
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def check_memory(config: Config, schema: Schema, parts: Parts, batch_rows: int, device: torch.device) -> None:
+    try:
+        with torch.device("meta"):
+            vae = build(config, schema, parts)
+    except RuntimeError as error:
+        if "overflow" not in str(error):
+            return  # A user's part that cannot be built without real tensors.
+        raise MemoryError(
+            "this model would take more than 8 billion GB: lower --latent-dim or --hidden"
+        ) from None
+    weights = 4 * _WEIGHT_COPIES * sum(weight.numel() for weight in vae.parameters())
+    step = batch_rows * (config.particles * draw_bytes(vae) + posterior_bytes(vae))
+    if weights + step > (available := available_memory(device)):
+        raise MemoryError(
+            f"training would take about {(weights + step) / 1e9:,.1f} GB ({weights / 1e9:,.1f} for the weights and "
+            f"{step / 1e9:,.1f} for a step), but {available / 1e9:,.1f} GB of memory is free: "
+            "lower --latent-dim, --hidden, --batch-size or --particles, or use fewer features"
+        )
+
+
+def available_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else ""
+    available = psutil.virtual_memory().available
+    return min(available, int(limit)) if limit.isdigit() else available

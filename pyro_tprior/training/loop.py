@@ -1,0 +1,242 @@
+"""The training loop: epochs, the schedule, validation, early stopping and checkpoints."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ..families import StudentTFamily
+from ..inference import rows_at_once, seed_noise, seeded
+from ..vae import VAE
+from .batches import Rows
+from .config import Config
+from .interrupts import Interrupts
+from .objective import ELBOS
+from .optimizer import JointAdam
+from .ranks import Ranks
+from .steps import Stepper
+
+# Noise is seeded anew from the position at the start of each block, so a checkpoint needs no generator state.
+_BLOCK_STEPS = 16
+_FINAL_RATE = 0.03
+_VALIDATION_MIN_DRAWS = 1000
+# A checkpoint waits for this multiple of what the last one took, which keeps their cost near 1%.
+_CHECKPOINT_SPACING, _CHECKPOINT_MIN_SECONDS, _CHECKPOINT_BYTES_A_SECOND = 100, 1.0, 3e8
+
+Save = Callable[[dict[str, Tensor], dict[str, Any]], None]
+
+
+@dataclass
+class Progress:
+    history: list[dict[str, float]] = field(default_factory=list)
+    step: int = 0  # Within the epoch under way, like `seconds`.
+    seconds: float = 0.0
+    best_loss: float = math.inf
+    best_epoch: int = 0
+    patient_since: int = 0
+    planned_epochs: int = 0
+
+
+class Trainer:
+    def __init__(
+        self,
+        vae: VAE,
+        config: Config,
+        mode: str,
+        rows: Rows,
+        split: tuple[np.ndarray, np.ndarray],
+        ranks: Ranks,
+    ) -> None:
+        self.vae, self.config, self.rows, self.ranks = vae, config, rows, ranks
+        self.training_rows, self.validation_rows = split
+        self.batches = math.ceil(len(self.training_rows) / config.batch_size)
+        ranks.copy_first(list(vae.state_dict().values()))
+        self.optimizer = JointAdam(vae, config, ranks)
+        self.stepper = Stepper(vae, config, mode, self.optimizer, rows.device)
+        self.sums = torch.zeros_like(self.stepper.elbo.sums)
+        self.best = {name: tensor.clone() for name, tensor in vae.state_dict().items()}
+        self.progress = Progress(planned_epochs=config.epochs)
+        self.diverged = False
+        self.signal = 0
+        self._next_save = 0.0
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Everything that training changes, as the live tensors."""
+        groups = {"last": self.vae.state_dict(), "best": self.best, "adam": self.optimizer.tensors()}
+        return {f"{group}.{name}": t for group, each in groups.items() for name, t in each.items()} | {
+            "sums": self.sums
+        }
+
+    def restore(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
+        live = self.tensors()
+        if {name: t.shape for name, t in live.items()} != {name: t.shape for name, t in tensors.items()}:
+            raise ValueError("the checkpoint's weights do not fit this model's layers")
+        for name, tensor in live.items():
+            tensor.copy_(tensors[name])
+        self.progress = Progress(**progress)
+        if self.config.epochs > self.progress.planned_epochs and self._out_of_patience():
+            self.progress.patient_since = len(self.progress.history)
+        self.progress.planned_epochs = self.config.epochs
+
+    def fit(self, save: Save | None = None, show_progress: bool = False) -> None:
+        """Train until done, diverged or signalled, and leave the best weights in the VAE."""
+        self._schedule_save(
+            sum(tensor.nbytes for tensor in self.tensors().values()) / _CHECKPOINT_BYTES_A_SECOND
+        )
+        bar = tqdm(
+            total=self.config.epochs * self.batches,
+            initial=len(self.progress.history) * self.batches + self.progress.step,
+            disable=not show_progress,
+            bar_format="{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]",
+            mininterval=0.5,
+            smoothing=0.05,
+        )
+        with (
+            bar,
+            seeded(self.rows.device),
+            Interrupts(save is not None) as interrupts,
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Encountered NaN")
+            while not self._is_done():
+                self.epoch(partial(self._between_blocks, bar, save, interrupts))
+            if save and not self.diverged:
+                self._save(save)
+        self.vae.load_state_dict(self.best)
+        self.vae.eval().zero_grad()
+
+    def _is_done(self) -> bool:
+        finished = len(self.progress.history) >= self.config.epochs or self._out_of_patience()
+        return finished or self.diverged or bool(self.signal)
+
+    def _out_of_patience(self) -> bool:
+        waited = len(self.progress.history) - max(self.progress.patient_since, self.config.warmup)
+        return bool(self.config.patience) and waited >= self.config.patience
+
+    def epoch(self, go_on: Callable[[int], bool] = lambda steps: True) -> None:
+        """Train to the end of the epoch under way. After each block of steps, `go_on` may stop it early."""
+        config, progress, epoch = self.config, self.progress, len(self.progress.history)
+        order = self.rows.index(np.random.default_rng([config.seed, epoch]).permutation(self.training_rows))
+        kl_weight = config.kl_weight * min(1.0, (epoch + 1) / (config.warmup + 1))
+        self.stepper.kl_weight.fill_(kl_weight)
+        self.vae.train()
+        while len(progress.history) == epoch and not self.diverged:
+            steps = self._block(order, epoch)
+            if progress.step == self.batches:
+                self._close_epoch(kl_weight)
+            if not go_on(steps):
+                return
+
+    def _between_blocks(self, bar: tqdm, save: Save | None, interrupts: Interrupts, steps: int) -> bool:
+        if history := self.progress.history:
+            bar.set_description_str(f"epoch {len(history)}, loss {history[-1]['loss']:.5g}", refresh=False)
+        bar.update(steps)
+        self.signal, due = self.ranks.highest(interrupts.received, time.monotonic() > self._next_save)
+        if save and (due or self.signal):
+            self.diverged = self.diverged or not self._is_finite()
+            if not self._is_done():
+                self._save(save)
+        return not self.signal
+
+    def _block(self, order: Tensor, epoch: int) -> int:
+        config, progress, start = self.config, self.progress, time.perf_counter()
+        steps = range(progress.step, min(progress.step + _BLOCK_STEPS, self.batches))
+        seed_noise(self.rows.device, config.seed, epoch, progress.step, self.ranks.rank)
+        if config.decay:
+            elapsed = min(1.0, (epoch + progress.step / self.batches) / config.decay)
+            self.optimizer.rate_factor = (
+                _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2
+            )
+        batches = order[steps.start * config.batch_size : steps.stop * config.batch_size].split(
+            config.batch_size
+        )
+        if epoch == progress.step == 0:
+            self._step(batches[0])  # Pyro checks shapes and supports on this step alone.
+            batches = batches[1:]
+        with pyro.validation_enabled(False):
+            for index in batches:
+                self._step(index)
+        self.ranks.sum_all([self.stepper.elbo.sums])
+        self.sums += self.stepper.elbo.sums
+        self.stepper.elbo.sums.zero_()
+        if steps.stop == self.batches and self.sums.is_cuda:
+            torch.cuda.synchronize()  # So that the epoch's time includes the work still queued.
+        progress.step = steps.stop
+        progress.seconds += time.perf_counter() - start
+        return len(steps)
+
+    def _step(self, index: Tensor) -> None:
+        self.stepper(
+            self.rows.take(self.ranks.share(index)),
+            short=len(index) < min(self.config.batch_size, len(self.training_rows)),
+        )
+
+    def _close_epoch(self, kl_weight: float) -> None:
+        progress = self.progress
+        self.ranks.copy_first(list(self.vae.buffers()))
+        objective, reconstruction = (self.sums / len(self.training_rows)).tolist()
+        kl = (objective - reconstruction) / kl_weight
+        row = {"epoch": len(progress.history) + 1, "seconds": progress.seconds, "loss": reconstruction + kl}
+        row |= {"reconstruction": reconstruction, "kl": kl} | self._df()
+        if len(self.validation_rows):
+            row["validation_loss"] = self._validation_loss()
+        self.diverged = not (self._is_finite() and all(map(math.isfinite, row.values())))
+        if self.diverged:
+            return
+        progress.history.append(row)
+        progress.step, progress.seconds = 0, 0.0
+        self.sums.zero_()
+        if row.get("validation_loss", -math.inf) <= progress.best_loss:
+            progress.best_loss = row.get("validation_loss", math.inf)
+            progress.best_epoch = progress.patient_since = len(progress.history)
+            for name, tensor in self.vae.state_dict().items():
+                self.best[name].copy_(tensor)
+
+    def _is_finite(self) -> bool:
+        return bool(
+            sum((weight.detach().sum() for weight in self.optimizer.weights), self.sums.sum()).isfinite()
+        )
+
+    @torch.no_grad()
+    def _df(self) -> dict[str, float]:
+        """The median df over latent units and, where it is amortized, over a sample of rows."""
+        latent = self.vae.eval().latent
+        if not isinstance(latent, StudentTFamily):
+            return {}
+        if not latent.amortized:
+            return {"df": float(latent.df.quantile(0.5))}
+        seen = self.vae.seen_df
+        index = self.rows.index(self.training_rows[: len(seen)]).split(rows_at_once(self.vae))
+        df = torch.cat([latent.df_from(self.vae.encoder_outputs(self.rows.take(each))) for each in index])
+        seen.copy_(df[torch.arange(len(seen), device=df.device) % len(df)])
+        return {"df": float(df.median())}
+
+    @torch.no_grad()
+    def _validation_loss(self) -> float:
+        """−ELBO a row, with the same noise every epoch, so that a change is the model's."""
+        rows = self.ranks.share(self.rows.index(self.validation_rows))
+        draws = min(16, math.ceil(_VALIDATION_MIN_DRAWS / len(self.validation_rows)))
+        elbo = ELBOS[self.config.elbo](draws, self.rows.device)
+        seed_noise(self.rows.device, self.config.seed, self.ranks.rank)
+        with pyro.validation_enabled(False):
+            for index in rows.split(max(1, rows_at_once(self.vae) // draws)) if len(rows) else ():
+                elbo.differentiable_loss(self.vae.model, self.vae.guide, self.rows.take(index))
+        self.ranks.sum_all([elbo.sums])
+        return float(elbo.sums[0]) / len(self.validation_rows)
+
+    def _save(self, save: Save) -> None:
+        start = time.monotonic()
+        self.ranks.from_first(lambda: save(self.tensors(), vars(self.progress)))
+        self._schedule_save(time.monotonic() - start)
+
+    def _schedule_save(self, cost: float) -> None:
+        self._next_save = time.monotonic() + max(_CHECKPOINT_MIN_SECONDS, _CHECKPOINT_SPACING * cost)

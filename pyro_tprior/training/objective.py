@@ -1,0 +1,48 @@
+"""Pyro's two ELBOs, keeping running sums for the history, and the handler that weights the KL."""
+
+from typing import Any
+
+import torch
+from pyro.infer import Trace_ELBO, TraceMeanField_ELBO
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from ..internals import WatchedELBO
+
+
+class _Summing(WatchedELBO):
+    """Adds each loss and its reconstruction term to `sums`, on the device, where a replay does it too."""
+
+    def __init__(self, particles: int, device: torch.device) -> None:
+        vectorised = {"vectorize_particles": True, "max_plate_nesting": 1} if particles > 1 else {}
+        super().__init__(num_particles=particles, **vectorised)
+        self.sums = torch.zeros(2, dtype=torch.float64, device=device)
+
+    def watch(self, model_trace: Any, loss: Tensor) -> None:
+        observed = [model_trace.nodes[name]["log_prob_sum"] for name in model_trace.observation_nodes]
+        terms = torch.stack([loss, -sum(observed[1:], observed[0])]).detach()
+        self.sums.add_(terms, alpha=1 / self.num_particles)
+
+
+class ExactELBO(_Summing, TraceMeanField_ELBO):
+    pass
+
+
+class SampledELBO(_Summing, Trace_ELBO):
+    pass
+
+
+ELBOS = {"mean-field": ExactELBO, "trace": SampledELBO}
+
+
+class WeightLatents(Messenger):
+    """Scales every latent site by a tensor that may change in place. It goes around model and guide alike."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+        if not msg["is_observed"] and not site_is_subsample(msg):
+            msg["scale"] = self.weight * msg["scale"]

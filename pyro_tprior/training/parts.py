@@ -1,0 +1,148 @@
+"""Builds the VAE that a config describes, with any of the user's own parts in place of ours."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..compiled.matmul import SPARSE_MAX_DENSITY
+from ..data import Schema
+from ..families import Family, get_family
+from ..likelihoods import LIKELIHOODS, Likelihood
+from ..networks import ConvDecoder, ConvEncoder, TableEncoder, mlp
+from ..vae import VAE
+from .config import Config
+
+# What a user may replace, by a subclass of these or (but for the VAE) by an instance.
+ROLES: dict[str, type[nn.Module]] = {
+    "prior": Family,
+    "likelihood": Likelihood,
+    "encoder": nn.Module,
+    "decoder": nn.Module,
+    "vae": VAE,
+}
+Parts = dict[str, Any]
+
+
+def take_parts(options: dict[str, Any]) -> Parts:
+    """Remove from `options` those that are objects, not names."""
+    parts = {}
+    for role, base in ROLES.items():
+        if role in ("prior", "likelihood") and isinstance(options.get(role), str):
+            continue
+        part = options.pop(role, None)
+        if part is None:
+            continue
+        if not (
+            issubclass(part, base) if isinstance(part, type) else role != "vae" and isinstance(part, base)
+        ):
+            instance = "" if role == "vae" else " or an instance of one"
+            raise TypeError(f"{role} must be a subclass of {base.__name__}{instance}, not {part!r}")
+        parts[role] = part
+    return parts
+
+
+def settle(config: Config, parts: Parts) -> Config:
+    """Make the config tell the truth about the user's family."""
+    part = parts.get("prior")
+    if isinstance(part, Family):
+        if config.df or config.df_min or config.prior_scale != 1 or config.latent_dim not in (None, part.dim):
+            raise ValueError(
+                "a family instance has its own latent_dim, df, df_min and prior_scale: leave those out"
+            )
+        config = replace(config, latent_dim=part.dim)
+    return replace(config, prior=class_name(part).rpartition(".")[2].lower()) if part else config
+
+
+def family_type(config: Config, parts: Parts) -> type[Family]:
+    """The class that the config's family options go to. An instance has had its own."""
+    part = parts.get("prior") or get_family(config.prior)
+    return part if isinstance(part, type) else Family
+
+
+def describe(parts: Parts) -> dict[str, dict[str, Any]]:
+    """What a run folder records of the user's parts."""
+    return {
+        role: {"class": class_name(part), "instance": not isinstance(part, type)}
+        for role, part in parts.items()
+    }
+
+
+def recover(described: dict[str, dict[str, Any]], given: Parts) -> Parts:
+    """The parts that a saved run needs. Classes are looked up among those already defined, never imported."""
+    if extra := given.keys() - described.keys():
+        raise ValueError(f"this run was trained with the library's own {min(extra)}, so none can be passed")
+    parts = dict(given)
+    for role in described.keys() - given.keys():
+        name = described[role]["class"]
+        if described[role]["instance"]:
+            raise ValueError(f"this run needs its {role}, a {name}: in Python, pass a new one as {role}=...")
+        found = [cls for cls in _subclasses(ROLES[role]) if class_name(cls) == name]
+        if not found:
+            raise ValueError(
+                f"this run needs the class {name}, which is not imported: import it, or pass {role}=..."
+            )
+        parts[role] = found[-1]
+    return parts
+
+
+def class_name(part: Any) -> str:
+    cls = part if isinstance(part, type) else type(part)
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def build(config: Config, schema: Schema, parts: Parts) -> VAE:
+    """A new VAE whose weights depend on the seed alone."""
+
+    def make(role: str, default: Any, *args: Any, **kwargs: Any) -> Any:
+        part = parts.get(role, default)
+        given = {name: value for name, value in kwargs.items() if value is not None}
+        return part if isinstance(part, nn.Module) else part(*args, **given)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        scale = None if config.prior_scale == 1 else config.prior_scale
+        family = family_type(config, parts)
+        latent = make(
+            "prior", family, "z", config.latent_dim, df=config.df, df_min=config.df_min, prior_scale=scale
+        )
+        noise = None if config.noise_scale == "learned" else config.noise_scale
+        likelihood = make("likelihood", LIKELIHOODS[config.likelihood], schema.features, scale=noise)
+        networks = _Networks(config, schema)
+        encoder = make("encoder", networks.encoder, schema.features, latent.num_inputs)
+        decoder = make("decoder", networks.decoder, latent.dim, likelihood.num_inputs)
+        return make("vae", VAE, latent, encoder, decoder, likelihood)
+
+
+class _Networks:
+    def __init__(self, config: Config, schema: Schema) -> None:
+        self.config, self.schema = config, schema
+        self.hidden = [] if config.network == "linear" else [config.hidden] * 2
+        self.shape = schema.image_shape if config.network == "conv" else None
+
+    def encoder(self, inputs: int, outputs: int) -> nn.Module:
+        if self.shape:
+            return ConvEncoder(
+                self.shape, self.config.hidden, outputs, self.config.bias, self.schema.background
+            )
+        sizes, sparse = [inputs, *self.hidden, outputs], self.schema.density <= SPARSE_MAX_DENSITY
+        if self.config.hide or (self.hidden and not self.schema.pixels):
+            return TableEncoder(sizes, self.config.bias, self.config.hide or 0.0, sparse)
+        return mlp(sizes, self.config.bias, sparse)
+
+    def decoder(self, inputs: int, outputs: int) -> nn.Module:
+        if not self.shape:
+            return mlp([inputs, *self.hidden, outputs], self.config.bias)
+        if outputs != self.schema.features:
+            raise ValueError(
+                "the convolutional decoder gives one output a pixel: pass a decoder for this likelihood"
+            )
+        return ConvDecoder(self.shape, self.config.hidden, inputs, self.config.bias)
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    yield base
+    for child in base.__subclasses__():
+        yield from _subclasses(child)
