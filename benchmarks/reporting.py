@@ -2,7 +2,14 @@
 
 
 def print_row(*cells):
-    texts = (f"{cell:.3g}" if isinstance(cell, float) and abs(cell) < 1000 else f"{cell:.0f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    texts = (
+        f"{cell:.3g}"
+        if isinstance(cell, float) and abs(cell) < 1000
+        else f"{cell:.0f}"
+        if isinstance(cell, float)
+        else str(cell)
+        for cell in cells
+    )
     print(f"| {' | '.join(texts)} |", flush=True)
 
 

@@ -37,7 +37,9 @@ def serve(contender, cache, pipe):
 class Worker:
     def __init__(self, contender, cache):
         self.contender, (self.pipe, theirs) = contender, multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("forkserver").Process(target=serve, args=(contender, cache, theirs), daemon=True)
+        self.process = multiprocessing.get_context("forkserver").Process(
+            target=serve, args=(contender, cache, theirs), daemon=True
+        )
         self.process.start()
         theirs.close()
 
@@ -69,7 +71,9 @@ def steady_state(cases, contenders, rounds, cache):
 
 
 def start_up(cases, contenders):
-    print_title("Seconds from a new process to the end of epoch 1 (cold / warm cache), and peak MB", "model", *contenders)
+    print_title(
+        "Seconds from a new process to the end of epoch 1 (cold / warm cache), and peak MB", "model", *contenders
+    )
     for case in cases:
         cells = []
         for contender in contenders:
@@ -90,7 +94,9 @@ def start_up(cases, contenders):
 @click.option("--prior", "priors", multiple=True, type=click.Choice(PRIORS), default=PRIORS)
 @click.option("--batch-size", "batch_sizes", multiple=True, type=int, default=(32, 512))
 @click.option("--peer", "peers", multiple=True, type=click.Choice(list(CONTENDERS)[1:]), default=list(CONTENDERS)[1:])
-@click.option("--table", "tables", multiple=True, type=click.Choice(["steps", "start-up"]), default=("steps", "start-up"))
+@click.option(
+    "--table", "tables", multiple=True, type=click.Choice(["steps", "start-up"]), default=("steps", "start-up")
+)
 @click.option("--rounds", default=3, help="Timed epochs for each contender and case.")
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu")
 def main(data_dir, workloads, priors, batch_sizes, peers, tables, rounds, device):
@@ -102,7 +108,9 @@ def main(data_dir, workloads, priors, batch_sizes, peers, tables, rounds, device
             np.save(file, make_data(name, data_dir))
         if "steps" in tables:
             grid = itertools.product(workloads, batch_sizes, priors)
-            steady_state([(name, prior, size, files[name], device) for name, size, prior in grid], contenders, rounds, cache)
+            steady_state(
+                [(name, prior, size, files[name], device) for name, size, prior in grid], contenders, rounds, cache
+            )
         if "start-up" in tables:
             start_up([(name, priors[-1], batch_sizes[0], files[name], device) for name in workloads], contenders)
 
