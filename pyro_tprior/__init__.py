@@ -2,23 +2,12 @@
 
 from .compiled import CompiledSVI, HiddenStateError
 from .distributions import DiagMultivariateStudentT
-from .families import (
-    BatchStudentT,
-    Family,
-    MVNDiag,
-    MVNFull,
-    MVTDiag,
-    MVTFull,
-    StudentTFamily,
-    register_family,
-)
+from .families import BatchStudentT, Family, MVNDiag, MVNFull, MVTDiag, MVTFull, StudentTFamily, register_family
 from .fitting import DivergenceError, train
 from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
 from .params import module
 from .run import Run, load
 from .vae import VAE
-
-__version__ = "0.1.0"
 
 __all__ = [
     "VAE",

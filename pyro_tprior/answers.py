@@ -55,10 +55,11 @@ class Answers:
 
     def score(self, data: Dataset, calibration: Tensor, particles: int = PARTICLES) -> Result:
         """`log_prob`, which is NaN for an amortized df, and `anomaly_score`."""
+        marginals = self._marginals()
 
         def score(x: Tensor, raw: np.ndarray, schema: Schema) -> np.ndarray:
             log_prob = inference.log_prob(self.vae, x, particles)
-            scores = anomaly.score(anomaly.surprises(self.vae, x, log_prob), calibration)
+            scores = anomaly.score(anomaly.surprises(x, log_prob, marginals), calibration)
             in_units = _numpy(log_prob) + (np.nan if self.vae.latent.amortized else schema.log_jacobian(raw))
             return np.stack([in_units, _numpy(scores)], axis=1, dtype=float)
 
@@ -66,20 +67,25 @@ class Answers:
 
     def calibrate(self, data: Dataset) -> Tensor:
         """What is usual for the rows of `data`, as `score` needs to know."""
+        marginals, particles = self._marginals(), anomaly.CALIBRATION_PARTICLES
 
         def surprises(x: Tensor, raw: np.ndarray, schema: Schema) -> np.ndarray:
-            return _numpy(anomaly.surprises(self.vae, x, inference.log_prob(self.vae, x, anomaly.PARTICLES)))
+            return _numpy(anomaly.surprises(x, inference.log_prob(self.vae, x, particles), marginals))
 
-        return anomaly.calibrate(torch.from_numpy(self._map(data, anomaly.PARTICLES, surprises)))
+        return anomaly.calibrate(torch.from_numpy(self._map(data, particles, surprises)))
 
     def sample(self, count: int, noise: bool = True) -> Result:
-        rows = inference.rows_at_once(self.vae)
-        blanks = (
-            self.weight.new_zeros(min(rows, count - i), self.schema.features) for i in range(0, count, rows)
-        )
         with self._evaluating():
-            values = spool(self.schema.unscale(inference.sample(self.vae, blank, noise)) for blank in blanks)
-        return Result(values, self.schema.columns, tuple(self.schema.shape), None, _pixel_max(self.schema))
+            return self._new_rows(self._samples(count, noise))
+
+    def decode(self, latents: Dataset) -> Result:
+        if latents.values.shape[1] != self.vae.latent.dim:
+            raise ValueError(f"the model has {self.vae.latent.dim} latents, not {latents.values.shape[1]}")
+        blocks = (as_tensor(z).to(self.weight) for _, z in chunks(latents.values, inference.rows_at_once(self.vae)))
+        with self._evaluating():
+            return self._new_rows(
+                inference.decode(self.vae, z, z.new_zeros(len(z), self.schema.features)) for z in blocks
+            )
 
     def prior_draws(self, count: int) -> np.ndarray:
         with self._evaluating(), pyro.plate("draws", count):
@@ -104,6 +110,18 @@ class Answers:
         rmse = (squares / cells) ** 0.5 if cells else 0.0
         return {"rows": len(data), "elbo": elbo, "rmse": rmse, **dict(zip(("ssim", "ssim_blank"), ssims))}
 
+    def _samples(self, count: int, noise: bool) -> Iterator[Tensor]:
+        rows = inference.rows_at_once(self.vae)
+        for start in range(0, count, rows):
+            yield inference.sample(
+                self.vae, self.weight.new_zeros(min(rows, count - start), self.schema.features), noise
+            )
+
+    def _marginals(self) -> Tensor:
+        with self._evaluating():
+            draws = torch.cat(list(self._samples(anomaly.reference_rows(self.schema.features), noise=True)))
+        return draws.t().contiguous().sort().values
+
     def _map(
         self, data: Dataset, particles: int, function: Callable[[Tensor, np.ndarray, Schema], np.ndarray]
     ) -> np.ndarray:
@@ -116,6 +134,10 @@ class Answers:
                 for _, raw in blocks
             )
 
+    def _new_rows(self, blocks: Iterator[Tensor]) -> Result:
+        values = spool(map(self.schema.unscale, blocks))
+        return Result(values, self.schema.columns, tuple(self.schema.shape), None, _pixel_max(self.schema))
+
     def _as_rows(self, values: np.ndarray, data: Dataset) -> Result:
         return Result(values, data.columns, data.shape, data, _pixel_max(self.schema.check(data)))
 
@@ -124,11 +146,7 @@ class Answers:
         was_training = self.vae.training
         self.vae.eval()
         try:
-            with (
-                torch.no_grad(),
-                pyro.validation_enabled(False),
-                inference.seeded(self.weight.device, self.seed),
-            ):
+            with torch.no_grad(), pyro.validation_enabled(False), inference.seeded(self.weight.device, self.seed):
                 yield
         finally:
             self.vae.train(was_training)

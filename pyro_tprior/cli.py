@@ -11,9 +11,10 @@ from typing import Any
 
 import click
 
-from . import __version__, fitting, folder
+from . import fitting, folder
 from .answers import PARTICLES
 from .data.result import Result
+from .families import PAPER_PRIORS
 from .run import Run, load
 from .summary import summarise
 from .training import config
@@ -42,7 +43,7 @@ class _OneLineErrors(click.Group):
 
 
 @click.group(name="pyro-tprior", cls=_OneLineErrors, context_settings={"max_content_width": 110})
-@click.version_option(__version__)
+@click.version_option(package_name="pyro-tprior")
 def main() -> None:
     """Variational autoencoders with Student's t priors."""
 
@@ -57,9 +58,7 @@ def training_options(*omitted: str) -> Callable[[Command], Command]:
             if kind is config.FLAG:
                 command = click.option(f"{name}/--no-{name[2:]}", default=None, help=text)(command)
             else:
-                command = click.option(name, metavar=kind.metavar, multiple=kind is config.NAMES, help=text)(
-                    command
-                )
+                command = click.option(name, metavar=kind.metavar, multiple=kind is config.NAMES, help=text)(command)
         return command
 
     return decorate
@@ -70,15 +69,9 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 data_dir_option = click.option("--data-dir", metavar="DIR", help="Holds omniglot/. Or set PYRO_TPRIOR_DATA.")
-device_option = click.option(
-    "--device", metavar=config.DEVICE.metavar, default="auto", help="Where to compute."
-)
+device_option = click.option("--device", metavar=config.DEVICE.metavar, default="auto", help="Where to compute.")
 particles_option = click.option(
-    "--particles",
-    type=click.IntRange(1),
-    default=PARTICLES,
-    show_default=True,
-    help="Importance samples a row.",
+    "--particles", type=click.IntRange(1), default=PARTICLES, show_default=True, help="Importance samples a row."
 )
 run_argument = click.argument("run_path", metavar="RUN", type=Path)
 output_option = click.option(
@@ -118,9 +111,7 @@ def evaluate(run_path: Path, data: str | None, data_dir: str | None, device: str
     click.echo(json.dumps(load(run_path, device=device).evaluate(data, data_dir=data_dir), indent=2))
 
 
-def _write(
-    run_path: Path, device: str, data: str | None, output: Path, answer: Callable[[Run], Result]
-) -> None:
+def _write(run_path: Path, device: str, data: str | None, output: Path, answer: Callable[[Run], Result]) -> None:
     from .data import writing
 
     run = load(run_path, device=device)
@@ -134,9 +125,7 @@ def _write(
 def row_command(answer: Callable[..., Result]) -> click.Command:
     """Make a command of a function that answers for each row of a data set."""
 
-    def command(
-        run_path: Path, data: str, output: Path, data_dir: str | None, device: str, **options: Any
-    ) -> None:
+    def command(run_path: Path, data: str, output: Path, data_dir: str | None, device: str, **options: Any) -> None:
         _write(run_path, device, data, output, lambda run: answer(run, run.read(data, data_dir), **options))
 
     for decorate in (device_option, data_dir_option, output_option, click.argument("data"), run_argument):
@@ -180,3 +169,65 @@ def impute(run: Run, data: Any, particles: int) -> Result:
 def sample(run_path: Path, count: int, output: Path, seed: int, noise: bool, device: str) -> None:
     """Write new rows drawn from the whole model."""
     _write(run_path, device, None, output, lambda run: run.answers(seed).sample(count, noise))
+
+
+priors_option = click.option(
+    "--prior", "priors", metavar="NAME", multiple=True, default=PAPER_PRIORS, help="May be repeated. Default: all five."
+)
+
+
+def study_options(command: Command) -> Command:
+    out = click.option("--out", type=Path, metavar="DIR", help="The folder for results. Run again to resume.")
+    return out(click.option("--workers", type=click.IntRange(1), help="Processes. Default: one a core.")(command))
+
+
+def _print_study(text: str, out: Path) -> None:
+    click.echo(f"{text}\nSaved in {out}")
+
+
+@main.command()
+@click.argument("data", default="ovals")
+@priors_option
+@click.option("--seeds", type=click.IntRange(1), default=6, show_default=True, help="Runs for each prior.")
+@study_options
+@training_options("prior", "seed")
+@data_dir_option
+def compare(data: str, out: Path | None, **options: Any) -> None:
+    """Train several priors on DATA over the same seeds and splits, and test which is better."""
+    from .compare import compare
+
+    out = out or Path("runs", f"compare-{Path(data).name.partition('.')[0]}")
+    _print_study(compare(data, out=out, **_given(options)), out)
+
+
+@main.group()
+def reproduce() -> None:
+    """Run the paper's experiments."""
+
+
+@reproduce.command()
+@click.option("--epochs", type=click.IntRange(1), help="Default: 150.")
+@click.option("--seeds", type=click.IntRange(1), help="Random splits. Default: 10.")
+@click.option("--sensitivity", is_flag=True, help="Also vary the scaling, the decoder's noise and the ovals.")
+@study_options
+def ovals(out: Path | None, **options: Any) -> None:
+    """Figures 2, 3 and 4."""
+    from .paper.ovals import reproduce
+
+    out = out or Path("runs", "reproduce-ovals")
+    _print_study(reproduce(out, **_given(options)), out)
+
+
+@reproduce.command()
+@click.option("--epochs", type=click.IntRange(1), help="Default: 1,000, which takes hours on a CPU.")
+@click.option("--seeds", type=click.IntRange(1), help="Runs for each prior. Default: 1.")
+@priors_option
+@click.option("--df", type=click.Choice(["amortized", "learned"]), help="Default: amortized, as in the paper.")
+@study_options
+@data_dir_option
+def omniglot(out: Path | None, **options: Any) -> None:
+    """Figure 5, and Tables 1 and 2."""
+    from .paper.omniglot import reproduce
+
+    out = out or Path("runs", "reproduce-omniglot")
+    _print_study(reproduce(out, **_given(options)), out)

@@ -90,9 +90,7 @@ def train(
     else:
         facts = {"source": _source(data), "sha256": dataset.digest()}
         facts |= {"training_rows": len(split[0]), "validation_rows": len(split[1])}  # type: ignore[dict-item]
-        recipe = Recipe(
-            config, schema, facts, parts.describe(own_parts), choose_mode(config, vae, len(split[0]))
-        )
+        recipe = Recipe(config, schema, facts, parts.describe(own_parts), choose_mode(config, vae, len(split[0])))
     trainer = Trainer(vae, config, recipe.step, Rows(dataset, schema, device), split, ranks)
 
     if out is NUMBERED:
@@ -101,12 +99,11 @@ def train(
     with ExitStack() as lock:
         if target and (state := ranks.from_first(partial(_open, target, recipe, saved is not None, lock))):
             trainer.restore(*state)
-        with vae.masking(dataset.survey.has_missing):
-            trainer.fit(
-                target and partial(target.write_state, folder.CHECKPOINT, recipe), progress and ranks.is_first
-            )
+        with vae.masking(dataset.survey.has_missing or bool(config.hide)):
+            save = partial(target.write_state, folder.CHECKPOINT, recipe) if target else None
+            trainer.fit(save, progress and ranks.is_first)
         run = Run(vae, recipe, trainer.progress.history, trainer.progress.best_epoch)
-        run.path = target and target.path
+        run.path = target.path if target else None
         if ranks.is_first:
             _finish(run, dataset, split[0], target, complete=not (trainer.signal or trainer.diverged))
     vae.publish()
@@ -127,9 +124,7 @@ def _saved_recipe(target: RunFolder | None, resume: bool) -> Recipe | None:
 
 
 def _continued(config: Config, given: dict[str, Any]) -> Config:
-    changed = [
-        name for name, value in given.items() if name not in folder.ADJUSTABLE and value != config[name]
-    ]
+    changed = [name for name, value in given.items() if name not in folder.ADJUSTABLE and value != config[name]]
     if changed:
         listing = ", ".join(f"{flag(name)} {given[name]} (the run has {config[name]})" for name in changed)
         raise ValueError(f"cannot resume with different options: {listing}")
@@ -160,19 +155,15 @@ def _open(target: RunFolder, recipe: Recipe, resumed: bool, lock: ExitStack) -> 
     elif target.has(folder.CHECKPOINT):
         state = target.read_state(folder.CHECKPOINT, recipe)
         if recipe.config.epochs < (done := len(state[1]["history"]) + bool(state[1]["step"])):
-            raise ValueError(
-                f"cannot resume with --epochs {recipe.config.epochs}: the run has reached epoch {done}"
-            )
+            raise ValueError(f"cannot resume with --epochs {recipe.config.epochs}: the run has reached epoch {done}")
     elif target.has(folder.WEIGHTS) and target.read_state(folder.WEIGHTS, recipe)[1]["history"]:
         raise FileNotFoundError(f"cannot resume {target.path}: it has no {folder.CHECKPOINT}")
     target.write_json(folder.CONFIG, recipe.to_json())
     return state
 
 
-def _finish(
-    run: Run, dataset: Dataset, training_rows: np.ndarray, target: RunFolder | None, complete: bool
-) -> None:
-    usual = dataset.subset(training_rows[: anomaly.calibration_rows(run.schema.features)])
+def _finish(run: Run, dataset: Dataset, training_rows: np.ndarray, target: RunFolder | None, complete: bool) -> None:
+    usual = dataset.subset(training_rows[: anomaly.reference_rows(run.schema.features) // 2])
     run.calibration = run.answers().calibrate(usual)
     if complete:
         split, held_out = run.held_out(dataset)

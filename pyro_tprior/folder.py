@@ -74,9 +74,7 @@ class RunFolder:
     def check_unused(self) -> None:
         if self.has(CONFIG):
             raise FileExistsError(f"{self.path} already holds a run: choose another folder, or add --resume")
-        if self.path.exists() and not (
-            self.path.is_dir() and all(f.name[0] == "." for f in self.path.iterdir())
-        ):
+        if self.path.exists() and not (self.path.is_dir() and all(f.name[0] == "." for f in self.path.iterdir())):
             raise FileExistsError(f"{self.path} exists and is not an empty folder: choose another")
 
     @contextmanager
@@ -108,16 +106,10 @@ class RunFolder:
             if version <= FORMAT_VERSION:
                 return Recipe.from_json(record)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ValueError(
-                f"{path} is truncated or was edited ({type(error).__name__}: {error})"
-            ) from error
-        raise ValueError(
-            f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade pyro_tprior"
-        )
+            raise ValueError(f"{path} is truncated or was edited ({type(error).__name__}: {error})") from error
+        raise ValueError(f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade pyro_tprior")
 
-    def write_state(
-        self, name: str, recipe: Recipe, tensors: dict[str, Tensor], notes: dict[str, Any]
-    ) -> None:
+    def write_state(self, name: str, recipe: Recipe, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
         write_tensors(self.path / name, tensors, {"fingerprint": recipe.fingerprint(), **notes})
         text = io.StringIO()
         if history := notes["history"]:

@@ -41,6 +41,12 @@ def reconstruct(vae: VAE, x: Tensor) -> Tensor:
     return _center(_model(vae, guide, x).nodes["x"]["fn"])
 
 
+def decode(vae: VAE, z: Tensor, like: Tensor) -> Tensor:
+    """The centre of p(x | z). `like` only gives the model the shape of x."""
+    model = poutine.condition(vae.model, {vae.latent.name: z})
+    return _center(poutine.trace(model).get_trace(like).nodes["x"]["fn"])
+
+
 def sample(vae: VAE, like: Tensor, noise: bool) -> Tensor:
     """New rows, as many as `like` has. Without `noise`, the centre of p(x | z) stands for a draw from it."""
     site = poutine.trace(poutine.uncondition(vae.model)).get_trace(like).nodes["x"]

@@ -47,9 +47,7 @@ class NormalLikelihood(Likelihood):
         super().__init__(features)
         self.scale: nn.Module
         if scale == "learned":
-            self.scale = BoundedParam(
-                "x.scale", torch.full((features,), _SCALE_START), _SCALE_MIN, _SCALE_MAX
-            )
+            self.scale = BoundedParam("x.scale", torch.full((features,), _SCALE_START), _SCALE_MIN, _SCALE_MAX)
         else:
             self.scale = FixedParam(torch.full((features,), float(scale)))
 

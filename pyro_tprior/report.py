@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,9 +22,7 @@ _ROWS, _IMAGES = 1000, 6
 def draw_report(run: Run, data: Dataset, path: Path) -> None:
     shown = data.subset(np.linspace(0, len(data) - 1, min(len(data), _ROWS)).astype(int))
     figure = Figure(figsize=(11, 8))
-    (loss, df), (rebuilt, latent) = figure.subplots(
-        2, 2, gridspec_kw={"hspace": 0.3, "top": 0.9, "bottom": 0.07}
-    )
+    (loss, df), (rebuilt, latent) = figure.subplots(2, 2, gridspec_kw={"hspace": 0.3, "top": 0.9, "bottom": 0.07})
     config = run.config
     figure.suptitle(f"{config.prior} prior, {config.network} network, {config.latent_dim} latents")
     _loss(loss, run)
@@ -35,7 +34,7 @@ def draw_report(run: Run, data: Dataset, path: Path) -> None:
         plots.save(figure, path)
 
 
-def _curve(axes: Axes, run: Run, name: str, **style: object) -> None:
+def _curve(axes: Axes, run: Run, name: str, **style: Any) -> None:
     values = [row[name] for row in run.epochs]
     axes.plot(range(1, len(values) + 1), values, marker="o" if len(values) < 20 else "", **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -86,7 +85,7 @@ def _latents(axes: Axes, run: Run, data: Dataset) -> None:
     centres, prior = answers.encode(data).values, answers.prior_draws(2 * _ROWS)
     units = np.argsort(-centres.var(0))[:2]
     if len(units) == 1:
-        bins = np.linspace(*np.quantile(prior, [0.002, 0.998]), 50)
+        bins = np.linspace(np.quantile(prior, 0.002), np.quantile(prior, 0.998), 50).tolist()
         axes.hist(prior, bins, density=True, color=GREY, label="prior")
         axes.hist(centres, bins, density=True, histtype="step", color=COLOURS[0], label="posterior centres")
         label(axes, "Latent space", "z0", "density")

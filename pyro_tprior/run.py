@@ -55,6 +55,10 @@ class Run:
         """The centre of each row's posterior."""
         return self.answers().encode(self.read(x)).like(x)
 
+    def decode(self, z: Any) -> Any:
+        """The rows that an array of latent vectors stands for, in the form that `sample` gives."""
+        return self.answers().decode(read(z)).like(None)
+
     def reconstruct(self, x: Any) -> Any:
         """Each row as the decoder rebuilds it from `encode`'s answer."""
         return self.answers().reconstruct(self.read(x)).like(x)
@@ -83,12 +87,8 @@ class Run:
         source = self.recipe.data["source"] if x is None else x
         data = self.read(source, data_dir)
         if x is None and data.test is None and data.digest() != self.recipe.data["sha256"]:
-            raise ValueError(
-                f"{source} has changed since training, so its held-out rows are unknown: name the data"
-            )
-        split, rows = (
-            self.held_out(data) if x is None or (isinstance(x, str) and x in BUILT_IN) else ("given", data)
-        )
+            raise ValueError(f"{source} has changed since training, so its held-out rows are unknown: name the data")
+        split, rows = self.held_out(data) if x is None or (isinstance(x, str) and x in BUILT_IN) else ("given", data)
         return {"split": split, **self.answers().evaluate(rows)}
 
     def save(self, path: str | os.PathLike) -> None:
@@ -102,9 +102,7 @@ class Run:
             target.write_json(folder.METRICS, self.metrics)
 
     def write_weights(self, target: RunFolder) -> None:
-        tensors = self.vae.state_dict() | (
-            {} if self.calibration is None else {_CALIBRATION: self.calibration}
-        )
+        tensors = self.vae.state_dict() | ({} if self.calibration is None else {_CALIBRATION: self.calibration})
         notes = {"history": self.epochs, "best_epoch": self.best_epoch, "metrics": self.metrics}
         target.write_state(folder.WEIGHTS, self.recipe, tensors, notes)
 
@@ -116,9 +114,7 @@ class Run:
 
     def score(self, data: Dataset, particles: int = PARTICLES) -> Result:
         if self.calibration is None:
-            raise ValueError(
-                "this run has no anomaly scale, because its training was cut off: resume it first"
-            )
+            raise ValueError("this run has no anomaly scale, because its training was cut off: resume it first")
         return self.answers().score(data, self.calibration, checked("particles", COUNT, particles))
 
     def held_out(self, data: Dataset) -> tuple[str, Dataset]:
@@ -153,16 +149,10 @@ def load(path: str | os.PathLike, *, device: str = "auto", **own_parts: Any) -> 
         raise FileNotFoundError(f"{source.path} has no {folder.WEIGHTS} yet: resume its training")
     tensors, notes = source.read_state(folder.WEIGHTS if finished else folder.CHECKPOINT, recipe)
     if not finished:
-        tensors = {
-            name.removeprefix("best."): value for name, value in tensors.items() if name.startswith("best.")
-        }
+        tensors = {name.removeprefix("best."): value for name, value in tensors.items() if name.startswith("best.")}
     vae = parts.build(recipe.config, recipe.schema, parts.recover(recipe.parts, given))
     run = Run(vae, recipe, notes["history"], notes["best_epoch"])
-    run.path, run.metrics, run.calibration = (
-        source.path,
-        notes.get("metrics", {}),
-        tensors.pop(_CALIBRATION, None),
-    )
+    run.path, run.metrics, run.calibration = (source.path, notes.get("metrics", {}), tensors.pop(_CALIBRATION, None))
     try:
         vae.load_state_dict(tensors)
     except RuntimeError as error:

@@ -21,11 +21,7 @@ def summarise(run: Run) -> str:
         "Held out"
         if metrics["split"] != "training"
         else "Fit": f"ELBO {metrics['elbo']:.5g}, RMSE {metrics['rmse']:.4g}"
-        + (
-            f", SSIM {metrics['ssim']:.3f} (a blank page: {metrics['ssim_blank']:.3f})"
-            if "ssim" in metrics
-            else ""
-        )
+        + (f", SSIM {metrics['ssim']:.3f} (a blank page: {metrics['ssim_blank']:.3f})" if "ssim" in metrics else "")
         + f" on {metrics['rows']:,} {metrics['split']} rows",
         "Saved": f"{run.path} (see report.png)" if run.path else "",
     }

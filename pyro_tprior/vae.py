@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from . import params
 from .distributions import Resampled
-from .families import Family
+from .families import Family, StudentTFamily
 from .likelihoods import Likelihood
 
 _SEEN_DF_ROWS = 1024
@@ -39,13 +39,11 @@ class VAE(nn.Module):
 
     seen_df: Tensor
 
-    def __init__(
-        self, latent: Family, encoder: nn.Module, decoder: nn.Module, likelihood: Likelihood
-    ) -> None:
+    def __init__(self, latent: Family, encoder: nn.Module, decoder: nn.Module, likelihood: Likelihood) -> None:
         super().__init__()
         self.latent, self.encoder, self.decoder, self.likelihood = latent, encoder, decoder, likelihood
         self.masks_missing = True
-        if latent.amortized:
+        if isinstance(latent, StudentTFamily) and latent.amortized:
             self.register_buffer("seen_df", latent.df_from(torch.zeros(_SEEN_DF_ROWS, latent.num_inputs)))
 
     def model(self, x: Tensor) -> None:
@@ -70,14 +68,14 @@ class VAE(nn.Module):
 
     def prior(self) -> dist.Distribution:
         """p(z). An amortized df is the guide's; with no guide, it is drawn from those seen in training."""
-        if not self.latent.amortized:
-            return self.latent.prior()
-        return self.latent.prior(pyro.sample(f"{self.latent.name}.df", Resampled(self.seen_df)))
+        if isinstance(self.latent, StudentTFamily) and self.latent.amortized:
+            return self.latent.prior(pyro.sample(f"{self.latent.name}.df", Resampled(self.seen_df)))
+        return self.latent.prior()
 
     def posterior(self, x: Tensor) -> dist.Distribution:
         """q(z | x). An amortized df is also put in the trace, from where `prior` takes it."""
         inputs = self.encoder_outputs(x)
-        if self.latent.amortized:
+        if isinstance(self.latent, StudentTFamily) and self.latent.amortized:
             df = self.latent.df_from(inputs)
             pyro.sample(f"{self.latent.name}.df", dist.Delta(df, event_dim=self.seen_df.dim() - 1))
         return self.latent.posterior(inputs)

@@ -1,6 +1,5 @@
 """Splits a step's arguments into tensors, which a graph takes, and a key for everything that it bakes in."""
 
-from collections.abc import Hashable
 from enum import Enum
 from numbers import Integral, Real
 from typing import Any
@@ -20,9 +19,7 @@ class Arguments:
         self.leaves, self.structure = list(args), None
         if kwargs or any(isinstance(arg, (tuple, list, dict)) for arg in args):
             self.leaves, self.structure = internals.flatten((args, kwargs))
-        self.is_input = [
-            isinstance(leaf, Tensor) or (lift_floats and _is_float(leaf)) for leaf in self.leaves
-        ]
+        self.is_input = [isinstance(leaf, Tensor) or (lift_floats and _is_float(leaf)) for leaf in self.leaves]
         self.key = (self.structure, *map(_key, self.leaves, self.is_input))
 
     @property
@@ -48,7 +45,7 @@ def _is_float(leaf: Any) -> bool:
     return isinstance(leaf, Real) and not isinstance(leaf, Integral)
 
 
-def _key(leaf: Any, is_input: bool) -> Hashable:
+def _key(leaf: Any, is_input: bool) -> object:
     if isinstance(leaf, Tensor):
         if leaf.requires_grad or leaf.layout != torch.strided:
             raise NotStaticError("an argument is sparse or requires a gradient")

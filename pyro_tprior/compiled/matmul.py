@@ -47,10 +47,17 @@ def product(bias: Tensor | None, left: Tensor, right: Tensor, try_sparse: bool) 
         return result if bias is None else result.add_(bias)
     if not (right.is_contiguous() or right.t().is_contiguous()):
         right = right.contiguous()
+    if bias is None and left.is_contiguous() and right.t().is_contiguous() and _is_thin(left, right):
+        return internals.onednn_addmm(None, right.t(), left.t()).t().contiguous()
     if left.is_contiguous() or left.size(0) <= 4 * right.size(1):
         return internals.onednn_addmm(bias, left.contiguous(), right)
     # oneDNN wants its left side row by row, and transposing a large one costs more than it gains.
     return left @ right if bias is None else torch.addmm(bias, left, right)
+
+
+def _is_thin(left: Tensor, right: Tensor) -> bool:
+    """oneDNN repacks its right side, so a small batch goes there, and large weights on the left."""
+    return left.size(0) < right.size(1) <= left.size(1) // 8
 
 
 def _sparse_product(left: Tensor, right: Tensor) -> Tensor | None:
@@ -72,8 +79,8 @@ def _sparse_product(left: Tensor, right: Tensor) -> Tensor | None:
     if transposed:
         by_column = csr_array((values, indices, starts), shape=data.shape).tocsc()
         values, indices, starts = by_column.data, by_column.indices, by_column.indptr
-    indices, starts, values = map(torch.from_numpy, (indices, starts, values))
-    result = embedding_bag(indices, right, starts, mode="sum", per_sample_weights=values, include_last_offset=True)
+    rows, offsets, weights = map(torch.from_numpy, (indices, starts, values))
+    result = embedding_bag(rows, right, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True)
     return result.add_(right.sum(0), alpha=float(background)) if background else result
 
 

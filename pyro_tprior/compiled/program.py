@@ -65,9 +65,7 @@ class Program:
         """Switch to each faster replay that builds and passes the check against plain SVI."""
         self._try("fused", lambda: replay.fused(self.recording), arguments)
         if cuda_graph and self.like.is_cuda:
-            self._try(
-                "captured in a CUDA graph", lambda: replay.captured(self.replay, self.recording), arguments
-            )
+            self._try("captured in a CUDA graph", lambda: replay.captured(self.replay, self.recording), arguments)
 
     def _try(self, description: str, build: Callable[[], replay.Replay], arguments: Arguments) -> None:
         try:
@@ -77,9 +75,7 @@ class Program:
             self.replay = candidate
         except Exception as error:  # Compilers fail in many ways, and the slower replay is always there.
             cause = str(error).strip().partition("\n")[0]
-            warnings.warn(
-                f"the step could not be {description}, so it runs without that: {cause}", stacklevel=2
-            )
+            warnings.warn(f"the step could not be {description}, so it runs without that: {cause}", stacklevel=2)
 
     def _state(self) -> list:
         stored = [id(internals.stored(name)) for name in self.names]
@@ -95,9 +91,7 @@ class Program:
                 loss = self._loss(args, kwargs)
             sites = capture.trace.nodes
             params = dict.fromkeys(site["value"].unconstrained() for site in sites.values())
-            leaves = [
-                t for t in dict.fromkeys([*params, *recorder.captured]) if t.requires_grad and t.is_leaf
-            ]
+            leaves = [t for t in dict.fromkeys([*params, *recorder.captured]) if t.requires_grad and t.is_leaf]
             if not (isinstance(loss, Tensor) and loss.requires_grad):
                 raise NotStaticError("its loss is not a tensor with a gradient")
             grads = torch.autograd.grad(loss, leaves, allow_unused=True)
@@ -116,9 +110,7 @@ class Program:
         losses = []
         for guide_trace, loss in internals.particles(self.objective, model, guide, args, kwargs):
             if guide_trace.nonreparam_stochastic_nodes:
-                raise NotStaticError(
-                    f"site {guide_trace.nonreparam_stochastic_nodes[0]!r} is not reparameterised"
-                )
+                raise NotStaticError(f"site {guide_trace.nonreparam_stochastic_nodes[0]!r} is not reparameterised")
             losses.append(loss / self.objective.num_particles)
         return sum(losses[1:], losses[0])
 
@@ -139,9 +131,7 @@ class Program:
         try:
             for leaf in self.leaves:
                 leaf.grad = None
-            loss = self.svi.loss_and_grads(
-                self.svi.model, self.svi.guide, *arguments.args, **arguments.kwargs
-            )
+            loss = self.svi.loss_and_grads(self.svi.model, self.svi.guide, *arguments.args, **arguments.kwargs)
             grads = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in self.leaves]
             return [torch.as_tensor(loss, device=self.like.device).detach(), *grads]
         finally:

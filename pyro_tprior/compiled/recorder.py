@@ -150,9 +150,7 @@ class Recorder(internals.OperatorMode):
                 first.prepend(placeholder)
         # Unused draws stay, so that the random stream remains plain Pyro's.
         self.graph.eliminate_dead_code(
-            lambda node: (
-                node.op != "call_function" or bool(node.meta.get("writes") or node.meta.get("random"))
-            )
+            lambda node: node.op != "call_function" or bool(node.meta.get("writes") or node.meta.get("random"))
         )
         return self.graph
 
@@ -206,9 +204,7 @@ def _outside_frames() -> Iterator[Any]:
     frame = inspect.currentframe()
     while frame is not None:
         module = frame.f_globals.get("__name__", "")
-        if module not in (__name__, internals.__name__) and not module.startswith(
-            ("torch._", "torch.overrides")
-        ):
+        if module not in (__name__, internals.__name__) and not module.startswith(("torch._", "torch.overrides")):
             yield frame
         frame = frame.f_back
 

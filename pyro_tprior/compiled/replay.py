@@ -27,7 +27,9 @@ def fused(recording: Recording) -> Replay:
     graph = _optimised(recording)
     inline_cross_entropy(graph)
     with torch.no_grad():
-        kernels = internals.inductor(fx.GraphModule(nn.Module(), graph), [tensor.detach() for tensor in recording.inputs])
+        kernels = internals.inductor(
+            fx.GraphModule(nn.Module(), graph), [tensor.detach() for tensor in recording.inputs]
+        )
     return _bind(kernels, recording)
 
 

@@ -124,7 +124,7 @@ class CompiledSVI(SVI):
 
     def _signature(self, key: Hashable) -> _Signature:
         """Look a signature up, and forget the one unused for longest when there are too many."""
-        signature = self._signatures[key] = self._signatures.pop(key, None) or _Signature()
+        signature = self._signatures[key] = self._signatures.pop(key) if key in self._signatures else _Signature()
         if len(self._signatures) > _MAX_SIGNATURES:
             del self._signatures[next(iter(self._signatures))]
         return signature
@@ -149,9 +149,7 @@ class CompiledSVI(SVI):
         try:
             program.recheck(arguments)
         except NotStaticError as reason:
-            raise HiddenStateError(
-                f"the model or guide has changed since it was recorded: now {reason}"
-            ) from None
+            raise HiddenStateError(f"the model or guide has changed since it was recorded: now {reason}") from None
 
 
 def _differentiable(loss: ELBO | Callable) -> Trace_ELBO | Callable | None:

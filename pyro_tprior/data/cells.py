@@ -89,16 +89,12 @@ def as_inert_text(column: pa.Array) -> pa.Array:
 
 
 def names_an_index(name: str) -> bool:
-    pattern = (
-        r"id|idx|index|row|row[ _.]?(id|no|num|number|names?)|no\.?|#|unnamed: ?0|column_1|__index_level_0__"
-    )
+    pattern = r"id|idx|index|row|row[ _.]?(id|no|num|number|names?)|no\.?|#|unnamed: ?0|column_1|__index_level_0__"
     return re.fullmatch(pattern, name, re.IGNORECASE) is not None
 
 
 def _tidy(column: pa.Array) -> pa.Array:
-    tidy = pc.replace_substring(
-        pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(column, pa.string()))), "−", "-"
-    )
+    tidy = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(column, pa.string()))), "−", "-")
     for word, number in (("true", "1"), ("false", "0")):
         tidy = pc.if_else(pc.equal(tidy, word), number, tidy)
     return pc.if_else(pc.is_in(tidy, pa.array(_MISSING)), pa.scalar(None, pa.string()), tidy)

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -29,8 +29,7 @@ def read_delimited(path: Path, known_names: Sequence[str] = ()) -> Table:
     """`known_names` are a model's columns. They mark the header even when they look like numbers."""
     with _connect(path) as (connection, file):
         separator, skipped = _dialect(connection, file)
-        query = f"FROM read_csv(?, delim = ?, skip = {skipped}, {_OPTIONS})"
-        head = connection.execute(f"{query} LIMIT {_HEAD_ROWS}", [file, separator]).fetchall()
+        head = connection.sql(f"{_query(file, separator, skipped)} LIMIT {_HEAD_ROWS}").fetchall()
     rows = [row for row in head if any(cell and cell.strip() for cell in row)]
     if not rows:
         raise ValueError(f"{path} is empty")
@@ -44,9 +43,7 @@ def read_delimited(path: Path, known_names: Sequence[str] = ()) -> Table:
         nonlocal warned
         blank = 0
         with _connect(path) as (connection, file):
-            connection.execute(f"{query} OFFSET {lead}", [file, separator])
-            # DuckDB renamed this method in 1.5.
-            for batch in (getattr(connection, "to_arrow_reader", None) or connection.fetch_record_batch)(
+            for batch in connection.sql(f"{_query(file, separator, skipped)} OFFSET {lead}").to_arrow_reader(
                 BATCH_ROWS
             ):
                 kept = _without_blank_rows(batch)
@@ -59,6 +56,12 @@ def read_delimited(path: Path, known_names: Sequence[str] = ()) -> Table:
 
     names = [""] * len(rows[0]) if header is None else [cell or "" for cell in rows[header]]
     return Table(str(path), names, batches, header is not None, comma_is_decimal=separator == ";")
+
+
+def _query(file: str, separator: str, skipped: int) -> str:
+    """With bound parameters, DuckDB would read the whole file into memory before it gave a row."""
+    literal = file.replace("'", "''")
+    return f"FROM read_csv('{literal}', delim = '{separator}', skip = {skipped}, {_OPTIONS})"
 
 
 @contextmanager
@@ -112,16 +115,16 @@ def _dialect(connection: duckdb.DuckDBPyConnection, file: str) -> tuple[str, int
             ((_, skipped, width),) = connection.execute(f"{sniff}, delim = ?)", [file, separator]).fetchall()
         except duckdb.InvalidInputException:
             continue
-        if width > 1:
+        # DuckDB takes all lines above the widest for titles, even when they are most of the file.
+        widths = [text.count(separator) + 1 for text in texts]
+        if width > 1 and 2 * widths.count(width) >= widths.count(max(widths, key=widths.count)) + 1:
             return separator, skipped
     if common:
         _name_ragged_line(connection, file, common[0], texts)
     return ",", 0
 
 
-def _name_ragged_line(
-    connection: duckdb.DuckDBPyConnection, file: str, separator: str, texts: list[str]
-) -> None:
+def _name_ragged_line(connection: duckdb.DuckDBPyConnection, file: str, separator: str, texts: list[str]) -> None:
     """Read with the usual number of fields imposed, so that DuckDB's error names the line that breaks it."""
     counts = [text.count(separator) + 1 for text in texts]
     width = max(counts, key=counts.count)
@@ -143,7 +146,7 @@ def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(reduce(pc.or_, map(filled, batch.columns)))
 
 
-def _find_header(rows: list[Row], known_names: Sequence[str]) -> int | None:
+def _find_header(rows: Sequence[Row], known_names: Sequence[str]) -> int | None:
     """The header's index, past any titles that a spreadsheet padded to the table's width."""
     index = 0
     while index + 1 < len(rows) and _is_title(rows[index]):
@@ -151,9 +154,7 @@ def _find_header(rows: list[Row], known_names: Sequence[str]) -> int | None:
     first, body = rows[index], rows[index + 1 :]
     if known_names and set(known_names) <= {cell.strip() for cell in first if cell}:
         return index
-    numeric = [cells.is_numeric(pa.array(column, pa.string())) for column in zip(*body)] or [True] * len(
-        first
-    )
+    numeric = [cells.is_numeric(pa.array(column, pa.string())) for column in zip(*body)] or [True] * len(first)
     above_numbers = [cell for cell, is_numeric in zip(first, numeric) if is_numeric and cell]
     words = [cell for cell in above_numbers if cells.is_word(cell)]
     if not above_numbers or _counts_up([cell for cell in above_numbers if cell not in words]):
@@ -178,5 +179,5 @@ def _counts_up(names: list[str]) -> bool:
     if not all(name.strip().isdecimal() for name in names):
         return False
     numbers = [int(name) for name in names]
-    steps = set(np.diff(numbers))
+    steps = {after - before for before, after in pairwise(numbers)}
     return numbers == [0, 1] or (len(numbers) > 2 and len(steps) == 1 and min(steps) > 0)

@@ -16,9 +16,7 @@ _COUNTER_MIN_ROWS = 8
 def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
     """The numeric columns, less the excluded ones and those that only number the rows."""
     if unknown := [name for name in exclude if name not in table.names]:
-        raise ValueError(
-            f"cannot exclude {unknown[0]!r}: the columns of {table.origin} are {_list(table.names)}"
-        )
+        raise ValueError(f"cannot exclude {unknown[0]!r}: the columns of {table.origin} are {_list(table.names)}")
     carried = {}
     for name, column in zip(table.names, _samples(table)):
         if name in exclude:
@@ -49,9 +47,7 @@ def select_features(table: Table, names: list[str], all_names: list[str]) -> Dat
     if not table.has_header and len(table.names) in (len(all_names), len(names)):
         table.names = all_names if len(table.names) == len(all_names) else names
     if missing := [name for name in names if name not in table.names]:
-        raise ValueError(
-            f"{table.origin} lacks the column(s) {_list(missing)}, which the model was trained on"
-        )
+        raise ValueError(f"{table.origin} lacks the column(s) {_list(missing)}, which the model was trained on")
     return Dataset(table.origin, _read(table, names), (len(names),), names, table=table)
 
 
@@ -68,9 +64,7 @@ def _samples(table: Table) -> list[pa.Array]:
 def _read(table: Table, names: list[str]) -> np.ndarray:
     positions = [table.names.index(name) for name in names]
     samples = _samples(table)
-    decimal_comma = cells.uses_decimal_comma(
-        [samples[position] for position in positions], table.comma_is_decimal
-    )
+    decimal_comma = cells.uses_decimal_comma([samples[position] for position in positions], table.comma_is_decimal)
 
     def blocks() -> Iterator[np.ndarray]:
         rows = 0

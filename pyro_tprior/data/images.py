@@ -30,9 +30,7 @@ def read_images(folder: Path, colour: bool | None = None) -> Dataset:
         return np.asarray(image.convert("RGB" if colour else "L"))[None]
 
     dataset = Dataset.from_array(str(folder), spool(map(pixels, files)))
-    dataset.table = Table.of_text(
-        str(folder), "file", [file.relative_to(folder).as_posix() for file in files]
-    )
+    dataset.table = Table.of_text(str(folder), "file", [file.relative_to(folder).as_posix() for file in files])
     return dataset
 
 

@@ -69,9 +69,7 @@ def _locate(part: Part, data_dir: str | os.PathLike | None) -> Path:
 
 def _pixels(path: Path, part: Part) -> np.ndarray:
     try:
-        images = [
-            np.packbits(np.asarray(Image.open(io.BytesIO(png), formats=["PNG"]))) for png in _pngs(path)
-        ]
+        images = [np.packbits(np.asarray(Image.open(io.BytesIO(png), formats=["PNG"]))) for png in _pngs(path)]
     except (OSError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
     if len(images) != part.images:
@@ -83,9 +81,7 @@ def _pixels(path: Path, part: Part) -> np.ndarray:
 
 def _pngs(path: Path) -> Iterator[bytes]:
     if path.is_dir():
-        yield from (
-            Path(name).read_bytes() for name in _in_order([str(file) for file in path.rglob("*.png")])
-        )
+        yield from (Path(name).read_bytes() for name in _in_order([str(file) for file in path.rglob("*.png")]))
     else:
         with zipfile.ZipFile(path) as archive:
             yield from map(archive.read, _in_order(archive.namelist()))

@@ -22,11 +22,7 @@ _SPREADSHEETS = (".xls", ".xlsx", ".ods")
 
 
 def read(
-    data: Any,
-    schema: Schema | None = None,
-    *,
-    exclude: Sequence[str] = (),
-    data_dir: str | os.PathLike | None = None,
+    data: Any, schema: Schema | None = None, *, exclude: Sequence[str] = (), data_dir: str | os.PathLike | None = None
 ) -> Dataset:
     """Read data to train on or, given a model's `schema`, data to use that model on."""
     source = _open(data, schema, data_dir)
@@ -63,20 +59,16 @@ def _open(data: Any, schema: Schema | None, data_dir: str | os.PathLike | None) 
         return Table.from_frame(data.to_frame() if data.ndim == 1 else data)
     if isinstance(data, torch.Tensor):
         tensor = data.detach().cpu()
-        return Dataset.from_array(
-            "the tensor", (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
-        )
+        return Dataset.from_array("the tensor", (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy())
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     return Dataset.from_array("the array", np.asarray(data))
 
 
 def _open_path(path: Path, schema: Schema | None) -> "Dataset | Table":
     suffix = path.suffix.lower()
     if not path.exists():
-        raise FileNotFoundError(
-            f"{path} does not exist (the built-in data sets are {' and '.join(BUILT_IN)})"
-        )
+        raise FileNotFoundError(f"{path} does not exist (the built-in data sets are {' and '.join(BUILT_IN)})")
     if path.is_dir():
         from .images import read_images
 

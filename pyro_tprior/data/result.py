@@ -33,9 +33,9 @@ class Result:
         if features == set(names):
             return [(name, computed.get(name), position) for position, name in enumerate(given)]
         carried = [(name, position) for position, name in enumerate(given) if name not in features]
-        return [
-            (f"{name}_input" if name in computed else name, None, position) for name, position in carried
-        ] + [(name, index, None) for name, index in computed.items()]
+        return [(f"{name}_input" if name in computed else name, None, position) for name, position in carried] + [
+            (name, index, None) for name, index in computed.items()
+        ]
 
     def like(self, data: Any) -> Any:
         """A tensor for a tensor, a DataFrame (or Series) for a table, and otherwise an array."""

@@ -40,7 +40,7 @@ class Schema:
             background = float(np.nanmedian(sample.ravel()[::7])) / scale[0]
         elif scaling == "standard":
             center, scale = map(list, zip(*(_spread(data, rows, sample, i) for i in range(sample.shape[1]))))
-        all_columns = data.table.names if data.columns else None
+        all_columns = data.table.names if data.columns and data.table else data.columns
         pixels = scaling == "pixels"
         density = float(np.mean(sample != (background * scale[0] if pixels else center)))
         columns = data.columns, all_columns, data.carried
@@ -70,9 +70,7 @@ class Schema:
         dtype = torch.get_default_dtype()
         if self.pixels:
             return lambda raw: raw.to(dtype) if self.scale == [1.0] else raw.to(dtype) / self.scale[0]
-        center, divisor = (
-            torch.tensor(v, dtype=torch.float64, device=device) for v in (self.center, self._divisor)
-        )
+        center, divisor = (torch.tensor(v, dtype=torch.float64, device=device) for v in (self.center, self._divisor))
         return lambda raw: (raw - center).div_(divisor).clamp_(-_STANDARD_MAX, _STANDARD_MAX).to(dtype)
 
     def unscale(self, scaled: Tensor) -> np.ndarray:

@@ -96,12 +96,8 @@ def _contact_sheet(result: Result) -> Image.Image:
 
     shape = image_shape(result.shape)
     if shape is None or result.pixel_max is None or len(result.values) > _SHEET_MAX_IMAGES:
-        raise ValueError(
-            f"a .png holds images only, and at most {_SHEET_MAX_IMAGES}: write a .npy or .csv file"
-        )
+        raise ValueError(f"a .png holds images only, and at most {_SHEET_MAX_IMAGES}: write a .npy or .csv file")
     images = np.moveaxis(result.array, 1, -1) if shape[3] else result.array.reshape(-1, *shape[:3])
     grid = math.ceil(len(images) / math.ceil(len(images) ** 0.5)), math.ceil(len(images) ** 0.5)
-    sheet = montage(
-        images / result.pixel_max, fill=[0.5] * shape[2], grid_shape=grid, padding_width=1, channel_axis=-1
-    )
+    sheet = montage(images / result.pixel_max, fill=[0.5] * shape[2], grid_shape=grid, padding_width=1, channel_axis=-1)
     return Image.fromarray((255 * sheet.clip(0, 1)).round().astype(np.uint8).squeeze())

@@ -92,6 +92,4 @@ def _kl_to_standard(
 
 def _check_sizes(q: dist.Distribution, p: dist.Distribution) -> None:
     if q.event_shape != p.event_shape:
-        raise ValueError(
-            f"a KL needs equal event shapes, not {tuple(q.event_shape)} and {tuple(p.event_shape)}"
-        )
+        raise ValueError(f"a KL needs equal event shapes, not {tuple(q.event_shape)} and {tuple(p.event_shape)}")

@@ -22,8 +22,10 @@ class Rule(NamedTuple):
 def choose_rule(dtype: torch.dtype, dim: int) -> Rule:
     if dtype == torch.float64:
         return Rule(256, 1e-15, torch.float64)
-    # The KL is a difference of terms that grow with dim: float32 is enough for one variable only.
-    return Rule(32, 1e-6, torch.float32) if dim == 1 else Rule(48, 1e-8, torch.float64)
+    if dim == 1:
+        return Rule(32, 1e-6, torch.float32)
+    # The KL is a difference of terms that grow with dim, so float32 serves only small ones.
+    return Rule(48, 1e-8, torch.float32 if dim <= 32 else torch.float64)
 
 
 def expected_log1p(a: Tensor, b: Tensor, spread: Tensor, resolvent: Resolvent, rule: Rule) -> Tensor:
@@ -96,12 +98,12 @@ def cholesky_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
     """One factorisation a node. It does more arithmetic than `eigh`, but does not make a GPU wait."""
 
     def resolvent(s: Tensor, ratio: Tensor, shrink: Tensor) -> tuple[Tensor, Tensor]:
-        sigma = scale_tril @ scale_tril.mT
+        sigma = scale_tril.double() @ scale_tril.double().mT  # I + sΣ loses a small sΣ in float32.
         # The jitter keeps a nearly singular Σ positive definite after rounding.
         sigma = sigma + 1e-13 * torch.diag_embed(sigma.diagonal(dim1=-2, dim2=-1))
         identity = torch.eye(loc.size(-1), dtype=loc.dtype, device=loc.device)
         factor = torch.linalg.cholesky_ex(identity + (s * ratio)[..., None, None] * sigma.unsqueeze(-3)).L
-        solved = torch.linalg.solve_triangular(factor, loc[..., None, :, None], upper=False)
+        solved = torch.linalg.solve_triangular(factor, loc.double()[..., None, :, None], upper=False)
         return 2 * factor.diagonal(dim1=-2, dim2=-1).log().sum(-1), solved.square().sum((-2, -1)) * shrink
 
     return resolvent

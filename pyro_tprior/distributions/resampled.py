@@ -25,9 +25,7 @@ class Resampled(dist.TorchDistribution):
         return Resampled(self.rows, batch_shape)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.rows[
-            torch.randint(len(self.rows), (*sample_shape, *self.batch_shape), device=self.rows.device)
-        ]
+        return self.rows[torch.randint(len(self.rows), (*sample_shape, *self.batch_shape), device=self.rows.device)]
 
     def log_prob(self, value: Tensor) -> Tensor:
         return value.new_zeros(value.shape[: value.dim() - self.event_dim])

@@ -1,10 +1,11 @@
 """A family says what the prior and the posterior of one latent vector are."""
 
-from .family import Family, family_names, get_family, register_family
+from .family import PAPER_PRIORS, Family, family_names, get_family, register_family
 from .normal import MVNDiag, MVNFull
 from .student_t import BatchStudentT, MVTDiag, MVTFull, StudentTFamily
 
 __all__ = [
+    "PAPER_PRIORS",
     "BatchStudentT",
     "Family",
     "MVNDiag",

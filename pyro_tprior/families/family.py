@@ -8,6 +8,7 @@ import torch
 from pyro.distributions import Distribution
 from torch import Tensor, nn
 
+PAPER_PRIORS = ("mvn-diag", "mvn-full", "mvt-diag", "mvt-full", "batch-st")
 _ENTRY_POINTS = "pyro_tprior.families"
 
 
@@ -73,9 +74,7 @@ def register_family(name: str) -> Callable[[FamilyType], FamilyType]:
 
 def family_names() -> list[str]:
     """The registered names, then those that installed packages offer."""
-    return list(
-        dict.fromkeys([*_registry, *(point.name.lower() for point in entry_points(group=_ENTRY_POINTS))])
-    )
+    return list(dict.fromkeys([*_registry, *(point.name.lower() for point in entry_points(group=_ENTRY_POINTS))]))
 
 
 def get_family(name: str) -> type[Family]:

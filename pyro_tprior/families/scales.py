@@ -24,7 +24,5 @@ def loc_and_scale(inputs: Tensor, dim: int, full_covariance: bool = False) -> tu
     if not full_covariance:
         return loc, scale
     rows, columns = torch.tril_indices(dim, dim, -1, device=inputs.device)
-    flat = (
-        torch.diag_embed(scale).flatten(-2).index_copy(-1, rows * dim + columns, _OFF_DIAGONAL_GAIN * below)
-    )
+    flat = torch.diag_embed(scale).flatten(-2).index_copy(-1, rows * dim + columns, _OFF_DIAGONAL_GAIN * below)
     return loc, flat.unflatten(-1, (dim, dim))

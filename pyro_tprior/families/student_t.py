@@ -36,13 +36,7 @@ class StudentTFamily(Family):
     """
 
     def __init__(
-        self,
-        name: str,
-        dim: int,
-        *,
-        df: str | float = "learned",
-        df_min: float = DF_MIN,
-        prior_scale: float = 1.0,
+        self, name: str, dim: int, *, df: str | float = "learned", df_min: float = DF_MIN, prior_scale: float = 1.0
     ) -> None:
         super().__init__(name, dim, prior_scale=prior_scale)
         if not 0 < df_min < DF_MAX - _DF_START_ABOVE_MIN:
@@ -66,9 +60,7 @@ class StudentTFamily(Family):
     def df(self) -> Tensor:
         """The learned or fixed df."""
         if self.amortized:
-            raise ValueError(
-                "an amortized df comes from the encoder: use latent.prior(latent.df_from(inputs))"
-            )
+            raise ValueError("an amortized df comes from the encoder: use latent.prior(latent.df_from(inputs))")
         return self.df_source()
 
     @property

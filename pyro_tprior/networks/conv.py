@@ -29,27 +29,30 @@ class _Pyramid(nn.Module):
 
 
 class ConvEncoder(_Pyramid):
-    """Strided convolutions, then two dense layers. Pixels are measured from `background`."""
+    """A dense layer on each patch, strided convolutions, then two dense layers. Pixels count from `background`."""
 
     def __init__(
         self, shape: ImageShape, hidden: int, outputs: int, bias: bool = True, background: float = 0.0
     ) -> None:
         super().__init__(shape)
         self.background = background
-        layers = [nn.Conv2d(self.channels, self.widths[0], self.patch, self.patch, bias=bias), nn.SiLU()]
+        self.embed = nn.Sequential(nn.Linear(self.patch**2 * self.channels, self.widths[0], bias), nn.SiLU())
+        layers: list[nn.Module] = []
         for fine, coarse in pairwise(self.widths):
             layers += [nn.Conv2d(fine, coarse, 4, 2, 1, bias=bias), nn.SiLU()]
         self.convolutions = nn.Sequential(*layers)
-        self.dense = nn.Sequential(
-            nn.Linear(self.flat_size, hidden, bias), nn.SiLU(), nn.Linear(hidden, outputs, bias)
-        )
+        self.dense = nn.Sequential(nn.Linear(self.flat_size, hidden, bias), nn.SiLU(), nn.Linear(hidden, outputs, bias))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.channels_first:
             x = torch.unflatten(x, -1, (self.channels, -1)).mT.flatten(-2)
         images = x.reshape(-1, self.height, self.width, self.channels) - self.background
         images = pad(images, (0, 0, 0, -self.width % self.stride, 0, -self.height % self.stride))
-        features = self.convolutions(images.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        rows = images.view(len(images), -1, self.patch, images.size(2) // self.patch, self.patch * self.channels)
+        # Channels stay last in memory throughout, which is the layout that convolutions are fastest in.
+        features = self.convolutions(self.embed(rows.transpose(2, 3).flatten(3)).permute(0, 3, 1, 2)).permute(
+            0, 2, 3, 1
+        )
         return self.dense(features.reshape(*x.shape[:-1], self.flat_size))
 
 
@@ -71,7 +74,5 @@ class ConvDecoder(_Pyramid):
         features = self.dense(z).view(-1, *self.grid, self.widths[-1])
         patches = self.convolutions(features.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         rows = torch.unflatten(patches, -1, (self.patch, -1)).transpose(2, 3).flatten(1, 2).flatten(2)
-        pixels = rows[:, : self.height, : self.width * self.channels].reshape(
-            *z.shape[:-1], -1, self.channels
-        )
+        pixels = rows[:, : self.height, : self.width * self.channels].reshape(*z.shape[:-1], -1, self.channels)
         return (pixels.mT if self.channels_first else pixels).flatten(-2)

@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 
 
-
-
 class TransposedLinear(nn.Module):
     """`nn.Linear` with one row of weights an input."""
 
@@ -37,26 +35,18 @@ def mlp(sizes: Sequence[int], bias: bool = True, sparse: bool = False) -> nn.Seq
 
 
 class TableEncoder(nn.Module):
-    """An MLP for standardised columns that tames wild cells, and reads a missing one as the median.
-
-    With `hide`, it is also told which cells are missing. While training it then hides cells from itself in
-    that share of the rows, and so learns to encode gaps even from a complete table. The likelihood still
-    sees those cells.
-    """
+    """An MLP for standardised columns. It tames wild cells and, with `marks_missing`, is told which are missing."""
 
     reads_nan = True
 
-    def __init__(self, sizes: Sequence[int], bias: bool = True, hide: float = 0.0, sparse: bool = False) -> None:
+    def __init__(
+        self, sizes: Sequence[int], bias: bool = True, marks_missing: bool = True, sparse: bool = False
+    ) -> None:
         super().__init__()
-        self.hide = hide
-        self.layers = mlp([(2 if hide else 1) * sizes[0], *sizes[1:]], bias, sparse)
+        self.marks_missing = marks_missing
+        self.layers = mlp([(1 + marks_missing) * sizes[0], *sizes[1:]], bias, sparse)
 
     def forward(self, x: Tensor) -> Tensor:
-        missing = x.isnan()
-        if self.training and self.hide:
-            # A chosen row loses each cell with a probability between 0 and 1/2.
-            rate = (self.hide - torch.rand_like(x[..., :1])) / (2 * self.hide)
-            missing = missing | (torch.rand_like(x) < rate)
-        x = x.masked_fill(missing, 0.0)
-        tamed = torch.copysign(4 * torch.log1p(x.abs() / 4), x)
-        return self.layers(torch.cat([tamed, missing.to(x.dtype)], dim=-1) if self.hide else tamed)
+        filled = x.nan_to_num(0.0)
+        tamed = torch.copysign(4 * torch.log1p(filled.abs() / 4), filled)
+        return self.layers(torch.cat([tamed, x.isnan().to(x.dtype)], dim=-1) if self.marks_missing else tamed)

@@ -24,7 +24,8 @@ class Rows:
     """Small data is scaled once. Images and large data stay as they are, and are scaled batch by batch."""
 
     def __init__(self, data: Dataset, schema: Schema, device: torch.device) -> None:
-        self.values, self.device, self.scale = data.values, device, schema.scaler(device)
+        self.values, self.schema, self.device = data.values, schema, device
+        self.scale = schema.scaler(device)
         self.resident: Tensor | None = None
         self.is_scaled = data.values.size <= _SCALE_ONCE_CELLS
         if self.is_scaled:

@@ -19,11 +19,13 @@ class Kind(NamedTuple):
 
 
 def _number(description: str, allowed: Callable[[float], bool], whole: bool = False) -> Kind:
+    convert: Callable[[Any], float] = int if whole else float
+
     def parse(value: Any) -> Any:
         if isinstance(value, bool) or not isinstance(value, (str, Integral if whole else Real)):
             return None
         try:
-            number = int(value) if whole else float(value)  # type: ignore[call-overload]
+            number = convert(value)
         except ValueError:
             return None
         return number if math.isfinite(number) and allowed(number) else None
@@ -38,9 +40,7 @@ def _one_of(*words: str, otherwise: Kind | None = None) -> Kind:
         return otherwise.parse(value) if otherwise else None
 
     if otherwise:
-        return Kind(
-            f"{', '.join(words)} or {otherwise.description}", "|".join([*words, otherwise.metavar]), parse
-        )
+        return Kind(f"{', '.join(words)} or {otherwise.description}", "|".join([*words, otherwise.metavar]), parse)
     return Kind(f"one of {', '.join(words)}", "|".join(words), parse)
 
 
@@ -67,12 +67,8 @@ def _option(kind: Kind, help: str, default: Any = None) -> Any:
 class Config:
     """None stands for a value that is chosen from the data, or that does not apply."""
 
-    prior: str = _option(
-        NAME, "mvn-diag, mvn-full, mvt-diag, mvt-full, batch-st, or a plug-in's.", "batch-st"
-    )
-    df: Any = _option(
-        _one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned."
-    )
+    prior: str = _option(NAME, "mvn-diag, mvn-full, mvt-diag, mvt-full, batch-st, or a plug-in's.", "batch-st")
+    df: Any = _option(_one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned.")
     df_min: Any = _option(POSITIVE, "The floor of df. Default: 2.1, or 4.1 under a normal likelihood.")
     prior_scale: float = _option(POSITIVE, "The prior's scale.", 1.0)
     latent_dim: Any = _option(COUNT, "The size of the latent vector.")
@@ -80,33 +76,26 @@ class Config:
     hidden: Any = _option(COUNT, "The width of the hidden dense layers.")
     bias: bool = _option(FLAG, "Whether layers have biases.", True)
     likelihood: Any = _option(_one_of(*LIKELIHOODS), "Default: bernoulli for pixels, else student-t.")
-    noise_scale: Any = _option(
-        _one_of("learned", otherwise=POSITIVE), "The likelihood's scale, after scaling."
-    )
+    noise_scale: Any = _option(_one_of("learned", otherwise=POSITIVE), "The likelihood's scale, after scaling.")
     scaling: Any = _option(_one_of("standard", "pixels", "none"), "How values are scaled for the model.")
     exclude: Any = _option(NAMES, "A column to carry through without modelling it. May be repeated.")
     elbo: str = _option(_one_of("mean-field", "trace"), "The exact KL, or a sampled one.", "mean-field")
     particles: int = _option(COUNT, "Samples of z a row and step.", 1)
     kl_weight: float = _option(POSITIVE, "The KL's weight in the training objective.", 1.0)
-    warmup: Any = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.")
-    hide: Any = _option(FRACTION, "The share of rows in which a table's encoder practises on hidden cells.")
+    warmup: int = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.", 0)
+    hide: Any = _option(FRACTION, "The share of rows that lose cells at random, as practice for imputing.")
+    jitter: Any = _option(FRACTION, "How far training images are shifted and stretched at random.")
     epochs: Any = _option(COUNT, "The most epochs to train for.")
     batch_size: Any = _option(COUNT, "Rows a step, over all processes.")
     lr: Any = _option(POSITIVE, "Adam's learning rate.")
     shape_lr: Any = _option(POSITIVE, "The learning rate of df and the noise scale. Default: 10 times lr.")
-    decay: Any = _option(
-        WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant."
-    )
+    decay: Any = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant.")
     clip_norm: Any = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
     validation: Any = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
-    patience: Any = _option(
-        WHOLE, "Stop after this many epochs without a better validation loss. 0 never does."
-    )
+    patience: Any = _option(WHOLE, "Stop after this many epochs without a better validation loss. 0 never does.")
     seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
     device: str = _option(DEVICE, "auto takes CUDA where there is one.", "auto")
-    compile: str = _option(
-        _one_of("auto", "on", "off"), "off is plain SVI.step; on compiles the step.", "auto"
-    )
+    compile: str = _option(_one_of("auto", "on", "off"), "off is plain SVI.step; on compiles the step.", "auto")
 
     @classmethod
     def parse(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -115,9 +104,7 @@ class Config:
         for name in options.keys() - kinds.keys():
             close = difflib.get_close_matches(name, kinds, 1)
             raise TypeError(f"unknown option {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
-        return {
-            name: checked(name, kinds[name], value) for name, value in options.items() if value is not None
-        }
+        return {name: checked(name, kinds[name], value) for name, value in options.items() if value is not None}
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

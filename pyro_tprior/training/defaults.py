@@ -11,6 +11,7 @@ from ..families.student_t import DF_MIN
 from .config import Config, flag
 
 _NORMAL_DF_MIN = 4.1  # At 4 and below, the gradient of a squared error has infinite variance.
+_HIDE_MAX_FEATURES = 1000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
 
@@ -49,9 +50,7 @@ def _choose_model(choose: _Chooser, data: Dataset) -> None:
         "likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t"
     )
     bernoulli = likelihood == "bernoulli"
-    scaling = choose.default(
-        "scaling", "pixels" if bernoulli or (shape and looks_like_pixels) else "standard"
-    )
+    scaling = choose.default("scaling", "pixels" if bernoulli or (shape and looks_like_pixels) else "standard")
     if bernoulli and not (scaling == "pixels" and (unit or in_bytes)):
         raise ValueError(
             f"--likelihood bernoulli needs --scaling pixels, and values from 0 to 1 or whole numbers from 0 to 255. "
@@ -64,8 +63,13 @@ def _choose_model(choose: _Chooser, data: Dataset) -> None:
         raise ValueError(f"--network conv needs images, but the rows of {data.name} have shape {data.shape}")
     choose.default("latent_dim", 25 if is_picture else min(features, 8 + features // 4, 32))
     choose.default_if(network != "linear", "hidden", 256 if features > 100 else 128, "to a linear network")
+    choose.default_if(
+        shape is not None, "jitter", 0.1 if network == "conv" and is_picture else 0.0, "to rows that are not images"
+    )
     is_table = network == "mlp" and not is_picture and features > 1
-    choose.default_if(is_table, "hide", 0.5, "here: it needs an MLP on a table of several columns")
+    practises = is_table and (features <= _HIDE_MAX_FEATURES or data.survey.has_missing)
+    # Half of a two-column row leaves a posterior with several modes, which costs the fit more than it teaches.
+    choose.default("hide", (0.5 if features > 2 else 0.05) if practises else 0.0)
 
 
 def _choose_df(choose: _Chooser, family: type[Family]) -> None:
@@ -90,19 +94,14 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     share = min(0.05 if conv else 0.1, _VALIDATION_MAX_ROWS / rows) if rows >= _VALIDATION_MIN_ROWS else 0.0
     training_rows = rows - validation_rows(rows, choose.default("validation", share))
     if training_rows < 1:
-        raise ValueError(
-            f"--validation {choose.config.validation:g} leaves none of the {rows} row(s) to train on"
-        )
+        raise ValueError(f"--validation {choose.config.validation:g} leaves none of the {rows} row(s) to train on")
     batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < 20_000 else 256)
     batches = math.ceil(training_rows / batch_size)
     steps = 0.6 * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
     # The schedule follows from the data and not from --epochs, so that added epochs continue the same run.
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
-    choose.default("warmup", 0 if conv or choose.config.network == "linear" else usual // 5)
-    choose.default_if(
-        choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split"
-    )
+    choose.default_if(choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split")
     choose.default("shape_lr", 10 * choose.default("lr", 2e-3 if conv else 3e-3))
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
 

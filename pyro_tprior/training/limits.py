@@ -22,9 +22,7 @@ def check_memory(config: Config, schema: Schema, parts: Parts, batch_rows: int, 
     except RuntimeError as error:
         if "overflow" not in str(error):
             return  # A user's part that cannot be built without real tensors.
-        raise MemoryError(
-            "this model would take more than 8 billion GB: lower --latent-dim or --hidden"
-        ) from None
+        raise MemoryError("this model would take more than 8 billion GB: lower --latent-dim or --hidden") from None
     weights = 4 * _WEIGHT_COPIES * sum(weight.numel() for weight in vae.parameters())
     step = batch_rows * (config.particles * draw_bytes(vae) + posterior_bytes(vae))
     if weights + step > (available := available_memory(device)):

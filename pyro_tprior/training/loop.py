@@ -17,6 +17,7 @@ from tqdm import tqdm
 from ..families import StudentTFamily
 from ..inference import rows_at_once, seed_noise, seeded
 from ..vae import VAE
+from .augment import augment
 from .batches import Rows
 from .config import Config
 from .interrupts import Interrupts
@@ -48,13 +49,7 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self,
-        vae: VAE,
-        config: Config,
-        mode: str,
-        rows: Rows,
-        split: tuple[np.ndarray, np.ndarray],
-        ranks: Ranks,
+        self, vae: VAE, config: Config, mode: str, rows: Rows, split: tuple[np.ndarray, np.ndarray], ranks: Ranks
     ) -> None:
         self.vae, self.config, self.rows, self.ranks = vae, config, rows, ranks
         self.training_rows, self.validation_rows = split
@@ -89,9 +84,7 @@ class Trainer:
 
     def fit(self, save: Save | None = None, show_progress: bool = False) -> None:
         """Train until done, diverged or signalled, and leave the best weights in the VAE."""
-        self._schedule_save(
-            sum(tensor.nbytes for tensor in self.tensors().values()) / _CHECKPOINT_BYTES_A_SECOND
-        )
+        self._schedule_save(sum(tensor.nbytes for tensor in self.tensors().values()) / _CHECKPOINT_BYTES_A_SECOND)
         bar = tqdm(
             total=self.config.epochs * self.batches,
             initial=len(self.progress.history) * self.batches + self.progress.step,
@@ -100,12 +93,7 @@ class Trainer:
             mininterval=0.5,
             smoothing=0.05,
         )
-        with (
-            bar,
-            seeded(self.rows.device),
-            Interrupts(save is not None) as interrupts,
-            warnings.catch_warnings(),
-        ):
+        with bar, seeded(self.rows.device), Interrupts(save is not None) as interrupts, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Encountered NaN")
             while not self._is_done():
                 self.epoch(partial(self._between_blocks, bar, save, interrupts))
@@ -153,12 +141,8 @@ class Trainer:
         seed_noise(self.rows.device, config.seed, epoch, progress.step, self.ranks.rank)
         if config.decay:
             elapsed = min(1.0, (epoch + progress.step / self.batches) / config.decay)
-            self.optimizer.rate_factor = (
-                _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2
-            )
-        batches = order[steps.start * config.batch_size : steps.stop * config.batch_size].split(
-            config.batch_size
-        )
+            self.optimizer.rate_factor = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2
+        batches = order[steps.start * config.batch_size : steps.stop * config.batch_size].split(config.batch_size)
         if epoch == progress.step == 0:
             self._step(batches[0])  # Pyro checks shapes and supports on this step alone.
             batches = batches[1:]
@@ -175,10 +159,8 @@ class Trainer:
         return len(steps)
 
     def _step(self, index: Tensor) -> None:
-        self.stepper(
-            self.rows.take(self.ranks.share(index)),
-            short=len(index) < min(self.config.batch_size, len(self.training_rows)),
-        )
+        x = augment(self.rows.take(self.ranks.share(index)), self.config, self.rows.schema)
+        self.stepper(x, short=self.batches > 1 and len(index) < self.config.batch_size)
 
     def _close_epoch(self, kl_weight: float) -> None:
         progress = self.progress
@@ -202,9 +184,7 @@ class Trainer:
                 self.best[name].copy_(tensor)
 
     def _is_finite(self) -> bool:
-        return bool(
-            sum((weight.detach().sum() for weight in self.optimizer.weights), self.sums.sum()).isfinite()
-        )
+        return bool(sum((weight.detach().sum() for weight in self.optimizer.weights), self.sums.sum()).isfinite())
 
     @torch.no_grad()
     def _df(self) -> dict[str, float]:

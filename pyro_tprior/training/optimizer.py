@@ -20,7 +20,9 @@ class JointAdam(PyroOptim):
     def __init__(self, vae: nn.Module, config: Config, ranks: Ranks) -> None:
         self.ranks, self.limit = ranks, config.clip_norm * config.batch_size
         self.rate_factor = 1.0
-        self.named = {name: weight for name, weight in vae.named_parameters() if weight.requires_grad}
+        self.named: dict[str, Tensor] = {
+            name: weight for name, weight in vae.named_parameters() if weight.requires_grad
+        }
         self.weights = dict.fromkeys(self.named.values())
         self.state = {
             weight: {
@@ -46,20 +48,14 @@ class JointAdam(PyroOptim):
 
     def apply(self, given: dict[Tensor, Tensor]) -> None:
         """Take a step. A weight with no gradient, as on a rank with no rows, counts as having zeros."""
-        grads = {
-            weight: given[weight] if weight in given else torch.zeros_like(weight) for weight in self.weights
-        }
+        grads = {weight: given[weight] if weight in given else torch.zeros_like(weight) for weight in self.weights}
         self.ranks.sum_all(list(grads.values()))
         if self.limit:
             internals.clip_norm(list(grads.values()), self.limit)
         for rate, weights in self.groups:
             if weights:
                 options = {**_ADAM, "lr": rate * self.rate_factor}
-                internals.fused_adam(
-                    weights, [grads[w] for w in weights], [self.state[w] for w in weights], options
-                )
+                internals.fused_adam(weights, [grads[w] for w in weights], [self.state[w] for w in weights], options)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {
-            f"{key}.{name}": value for name, w in self.named.items() for key, value in self.state[w].items()
-        }
+        return {f"{key}.{name}": value for name, w in self.named.items() for key, value in self.state[w].items()}

@@ -35,9 +35,7 @@ def take_parts(options: dict[str, Any]) -> Parts:
         part = options.pop(role, None)
         if part is None:
             continue
-        if not (
-            issubclass(part, base) if isinstance(part, type) else role != "vae" and isinstance(part, base)
-        ):
+        if not (issubclass(part, base) if isinstance(part, type) else role != "vae" and isinstance(part, base)):
             instance = "" if role == "vae" else " or an instance of one"
             raise TypeError(f"{role} must be a subclass of {base.__name__}{instance}, not {part!r}")
         parts[role] = part
@@ -49,9 +47,7 @@ def settle(config: Config, parts: Parts) -> Config:
     part = parts.get("prior")
     if isinstance(part, Family):
         if config.df or config.df_min or config.prior_scale != 1 or config.latent_dim not in (None, part.dim):
-            raise ValueError(
-                "a family instance has its own latent_dim, df, df_min and prior_scale: leave those out"
-            )
+            raise ValueError("a family instance has its own latent_dim, df, df_min and prior_scale: leave those out")
         config = replace(config, latent_dim=part.dim)
     return replace(config, prior=class_name(part).rpartition(".")[2].lower()) if part else config
 
@@ -64,10 +60,7 @@ def family_type(config: Config, parts: Parts) -> type[Family]:
 
 def describe(parts: Parts) -> dict[str, dict[str, Any]]:
     """What a run folder records of the user's parts."""
-    return {
-        role: {"class": class_name(part), "instance": not isinstance(part, type)}
-        for role, part in parts.items()
-    }
+    return {role: {"class": class_name(part), "instance": not isinstance(part, type)} for role, part in parts.items()}
 
 
 def recover(described: dict[str, dict[str, Any]], given: Parts) -> Parts:
@@ -81,9 +74,7 @@ def recover(described: dict[str, dict[str, Any]], given: Parts) -> Parts:
             raise ValueError(f"this run needs its {role}, a {name}: in Python, pass a new one as {role}=...")
         found = [cls for cls in _subclasses(ROLES[role]) if class_name(cls) == name]
         if not found:
-            raise ValueError(
-                f"this run needs the class {name}, which is not imported: import it, or pass {role}=..."
-            )
+            raise ValueError(f"this run needs the class {name}, which is not imported: import it, or pass {role}=...")
         parts[role] = found[-1]
     return parts
 
@@ -105,9 +96,7 @@ def build(config: Config, schema: Schema, parts: Parts) -> VAE:
         torch.default_generator.manual_seed(config.seed)
         scale = None if config.prior_scale == 1 else config.prior_scale
         family = family_type(config, parts)
-        latent = make(
-            "prior", family, "z", config.latent_dim, df=config.df, df_min=config.df_min, prior_scale=scale
-        )
+        latent = make("prior", family, "z", config.latent_dim, df=config.df, df_min=config.df_min, prior_scale=scale)
         noise = None if config.noise_scale == "learned" else config.noise_scale
         likelihood = make("likelihood", LIKELIHOODS[config.likelihood], schema.features, scale=noise)
         networks = _Networks(config, schema)
@@ -124,25 +113,21 @@ class _Networks:
 
     def encoder(self, inputs: int, outputs: int) -> nn.Module:
         if self.shape:
-            return ConvEncoder(
-                self.shape, self.config.hidden, outputs, self.config.bias, self.schema.background
-            )
+            return ConvEncoder(self.shape, self.config.hidden, outputs, self.config.bias, self.schema.background)
         sizes, sparse = [inputs, *self.hidden, outputs], self.schema.density <= SPARSE_MAX_DENSITY
-        if self.config.hide or (self.hidden and not self.schema.pixels):
-            return TableEncoder(sizes, self.config.bias, self.config.hide or 0.0, sparse)
+        if self.hidden and (self.config.hide or not self.schema.pixels):
+            return TableEncoder(sizes, self.config.bias, bool(self.config.hide), sparse)
         return mlp(sizes, self.config.bias, sparse)
 
     def decoder(self, inputs: int, outputs: int) -> nn.Module:
         if not self.shape:
             return mlp([inputs, *self.hidden, outputs], self.config.bias)
         if outputs != self.schema.features:
-            raise ValueError(
-                "the convolutional decoder gives one output a pixel: pass a decoder for this likelihood"
-            )
+            raise ValueError("the convolutional decoder gives one output a pixel: pass a decoder for this likelihood")
         return ConvDecoder(self.shape, self.config.hidden, inputs, self.config.bias)
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _subclasses(base: type[nn.Module]) -> Iterator[type[nn.Module]]:
     yield base
     for child in base.__subclasses__():
         yield from _subclasses(child)

@@ -43,9 +43,7 @@ def is_static(vae: VAE) -> bool:
 class Stepper:
     """Takes steps, and sums their losses in `elbo.sums`. `kl_weight` may be changed in place."""
 
-    def __init__(
-        self, vae: VAE, config: Config, mode: str, optimizer: JointAdam, device: torch.device
-    ) -> None:
+    def __init__(self, vae: VAE, config: Config, mode: str, optimizer: JointAdam, device: torch.device) -> None:
         self.elbo = ELBOS[config.elbo](config.particles, device)
         self.optimizer = optimizer
         self.kl_weight = torch.ones((), device=device)

@@ -30,8 +30,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 def write_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
     # Copies, because safetensors refuses tensors that share memory, as tied weights do.
     copies = {
-        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, t in tensors.items()
+        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
     }
     text = json.dumps(notes)
     write_atomically(path, save(copies, {"notes": f"{_digest(copies, text)} {text}"}))

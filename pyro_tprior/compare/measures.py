@@ -1,0 +1,42 @@
+"""What is measured of each run, on its test rows."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data import Dataset
+from ..run import Run
+
+HEADINGS = {
+    "elbo": "ELBO",
+    "log_prob": "log p(x)",
+    "rmse": "RMSE",
+    "ssim": "SSIM",
+    "df": "df",
+    "active_units": "active units",
+    "parameters": "parameters",
+    "seconds": "seconds",
+}
+# +1 where higher is better.
+DIRECTIONS = {"log_prob": 1, "elbo": 1, "rmse": -1, "ssim": 1}
+
+# Burda et al. (2016) call a unit active when its posterior mean has this variance over the data.
+_ACTIVE_VARIANCE = 0.01
+_LOG_PROB_CELLS = 10**7
+
+
+def measure(run: Run, data: Dataset) -> dict[str, Any]:
+    assert data.test is not None
+    answers, test = run.answers(), data.test
+    measures: dict[str, Any] = {name: run.metrics[name] for name in ("elbo", "rmse", "ssim") if name in run.metrics}
+    if not run.vae.latent.amortized:
+        spaced = test.subset(np.arange(0, len(test), test.values.size // _LOG_PROB_CELLS + 1))
+        measures["log_prob"] = float(answers.log_prob(spaced).values.mean())
+    if "df" in (kept := run.epochs[run.best_epoch - 1]):
+        measures["df"] = kept["df"]
+    return measures | {
+        "active_units": int((answers.encode(test).values.var(0) > _ACTIVE_VARIANCE).sum()),
+        "parameters": sum(weight.numel() for weight in run.vae.parameters()),
+        "seconds": sum(row["seconds"] for row in run.epochs),
+        "test_over_train": len(test) / len(data),
+    }

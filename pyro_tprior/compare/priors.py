@@ -1,0 +1,97 @@
+"""Trains several priors on the same splits, and says whether one is better."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data import Dataset, read
+from ..families import PAPER_PRIORS, StudentTFamily, get_family
+from ..training.batches import split_rows
+from ..training.config import Config
+from ..training.defaults import resolve
+from .jobs import Job, Study
+from .measures import measure
+from .presenting import comparison, draw_comparison
+
+_TEST_SHARE = 0.2
+_CHECKPOINT_FROM_CELLS = 10**6
+
+
+def compare(
+    data: Any = "ovals",
+    *,
+    out: str | os.PathLike,
+    priors: Sequence[str] = PAPER_PRIORS,
+    seeds: int = 6,
+    workers: int | None = None,
+    data_dir: str | os.PathLike | None = None,
+    **options: Any,
+) -> str:
+    """Train each prior with each seed, fill the folder `out`, and return the summary as Markdown.
+
+    Data without a test set of its own is split 80/20 anew for each seed. Run it again to resume. With more
+    than one worker, a script must call it under `if __name__ == "__main__":`.
+
+    Args:
+        data: Anything that `train` takes.
+        out: The folder for the results, tables and figure.
+        priors: The families' names.
+        seeds: How many seeds, from 0 up.
+        workers: How many processes. By default, one a core.
+        data_dir: The folder that holds `omniglot/`.
+        **options: As for `train`. `df` and `df_min` go to the t priors only.
+    """
+    given, priors = Config.parse(options), list(dict.fromkeys(prior.lower() for prior in priors))
+    source = (
+        data
+        if isinstance(data, (str, os.PathLike))
+        else replace(read(data, exclude=given.get("exclude", ())), table=None)
+    )
+    load = partial(load_split, source, tuple(given.pop("exclude", ())), data_dir)
+    _read.cache_clear()
+    whole = load(None)
+    for prior in priors:  # So that a conflict is reported at once, and not by a worker.
+        resolve(Config(**for_prior(prior, given)), whole, get_family(prior))
+    jobs = [
+        Job(
+            {"prior": prior, "seed": seed},
+            for_prior(prior, given) | {"seed": seed},
+            partial(load, seed),
+            measure,
+            checkpoints=whole.values.size >= _CHECKPOINT_FROM_CELLS,
+        )
+        for seed in range(seeds)
+        for prior in priors
+    ]
+    study = Study(out, whole.digest(), workers)
+    results = study.run(jobs)
+    overlap = results.test_over_train.mean() if whole.test is None else 0.0
+    summary, tests = comparison(results, overlap)
+    study.write_text("comparison.md", summary + tests)
+    study.write_text("results.csv", results.drop(columns="name").to_csv(index=False))
+    draw_comparison(results, overlap, Path(out, "comparison.png"))
+    return summary
+
+
+def for_prior(prior: str, options: dict[str, Any]) -> dict[str, Any]:
+    has_df = issubclass(get_family(prior), StudentTFamily)
+    return {name: value for name, value in options.items() if has_df or name not in ("df", "df_min")} | {"prior": prior}
+
+
+def load_split(source: Any, exclude: tuple[str, ...], data_dir: Any, seed: int | None) -> Dataset:
+    data = source if isinstance(source, Dataset) else _read(source, exclude, data_dir)
+    if seed is None or data.test is not None:
+        return data
+    train, test = (data.subset(np.sort(rows)) for rows in split_rows(data, _TEST_SHARE, seed))
+    train.test = test
+    return train
+
+
+@lru_cache(maxsize=1)
+def _read(source: Any, exclude: tuple[str, ...], data_dir: Any) -> Dataset:
+    return read(source, exclude=exclude, data_dir=data_dir)

@@ -1,0 +1,178 @@
+"""The experiment on Omniglot: the paper's Figure 5 and Tables 1 and 2."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+from skimage.metrics import structural_similarity
+
+from .. import plots
+from ..answers import similarity
+from ..compare.jobs import Job, Study
+from ..compare.measures import measure
+from ..compare.presenting import comparison, draw_comparison, markdown, summary_table
+from ..compare.priors import for_prior, load_split
+from ..data import Dataset, Schema
+from ..data.dataset import chunks
+from ..families import PAPER_PRIORS, BatchStudentT, get_family
+from ..run import Run
+from . import PINNED
+
+EPOCHS = 1000
+_OPTIONS = PINNED | {
+    "bias": False,
+    "latent_dim": 25,
+    "likelihood": "bernoulli",
+    "scaling": "pixels",
+    "batch_size": 32,
+    "lr": 1e-4,
+    "shape_lr": 1e-4,
+    "decay": 0,
+}
+_SETTINGS = {
+    "ssim": "standard",
+    "ssim_black": "black paper",
+    "ssim_range_2": "data range 2",
+    "ssim_flat": "flattened",
+    "ssim_flat_range_2": "flattened, range 2",
+    "ssim_threshold": "thresholded",
+}
+# The settings other than the standard one use every tenth test image.
+_STRIDE, _EXAMPLES = 10, 4
+_FUSE_FROM_EPOCHS = 20
+
+
+def reproduce(
+    out: str | os.PathLike,
+    *,
+    epochs: int = EPOCHS,
+    seeds: int = 1,
+    priors: Sequence[str] = PAPER_PRIORS,
+    df: str = "amortized",
+    workers: int | None = None,
+    data_dir: str | os.PathLike | None = None,
+) -> str:
+    """Fill `out` with Figure 5 and the tables, and return the tables."""
+    load = partial(load_split, "omniglot", (), data_dir, None)
+    data = load()
+    options = _OPTIONS | {"epochs": epochs, "df": df, "compile": "on" if epochs >= _FUSE_FROM_EPOCHS else "auto"}
+    jobs = [
+        Job(
+            {"prior": prior, "seed": seed},
+            for_prior(prior, options) | {"seed": seed, "elbo": _elbo(prior)},
+            load,
+            _measure,
+            True,
+        )
+        for seed in range(seeds)
+        for prior in priors
+    ]
+    study = Study(out, data.digest(), workers)
+    results = study.run(jobs)
+    first = {row.prior: study.arrays(row.name) for row in results[results.seed == 0].itertuples()}
+    baselines = _baselines(data)
+    summary, tests = comparison(results, 0.0)
+    text = f"{epochs} epochs, {df} df.\n\n## SSIM of the decoded posterior mean\n\n"
+    text += summary_table(pd.concat([results, baselines]), ["prior"], _SETTINGS, 0.0)
+    text += "\n## Tables 1 and 2\n\n"
+    text += summary_table(results, ["prior"], {"outputs": "encoder outputs", "seconds": "training seconds"}, 0.0)
+    text += f"\n## Tests over images, first seed\n\n{_image_tests(first)}\n## Tests over seeds\n\n{summary}"
+    study.write_text("tables.md", text + tests)
+    _draw_figure_5(study, data, first, baselines)
+    if seeds > 1:
+        draw_comparison(results, 0.0, study.path / "comparison.png")
+    return text
+
+
+def _elbo(prior: str) -> str:
+    """The paper samples the KL of Batch-St alone."""
+    return "trace" if get_family(prior) is BatchStudentT else "mean-field"
+
+
+def _examples(test: Dataset) -> np.ndarray:
+    return test.values[np.random.default_rng(0).choice(len(test), _EXAMPLES, replace=False)]
+
+
+def _measure(run: Run, data: Dataset) -> dict[str, Any]:
+    assert data.test is not None
+    spaced = data.test.values[::_STRIDE]
+    measures = _other_settings(run.schema, spaced, run.reconstruct(spaced)) | measure(run, data)
+    measures["outputs"] = run.vae.latent.num_inputs
+    if run.config.seed == 0:
+        by_image = [_ssim(run.schema, rows, run.reconstruct(rows)) for _, rows in chunks(data.test.values)]
+        examples = np.round(255 * run.reconstruct(_examples(data.test))).astype(np.uint8)
+        measures |= {"by_image": np.concatenate(by_image), "examples": examples}
+    return measures
+
+
+def _ssim(schema: Schema, true: np.ndarray, rebuilt: np.ndarray, data_range: float = 1.0) -> np.ndarray:
+    tensors = torch.broadcast_tensors(*(torch.from_numpy(each.astype(np.float32)) for each in (true, rebuilt)))
+    return similarity(schema, tensors[0], tensors[1], data_range)
+
+
+def _other_settings(schema: Schema, true: np.ndarray, rebuilt: np.ndarray) -> dict[str, Any]:
+    pairs = list(zip(true.astype(float), np.broadcast_to(rebuilt, true.shape).astype(float)))
+    values: dict[str, Any] = {
+        "ssim_black": _ssim(schema, 1 - true, 1 - rebuilt),
+        "ssim_range_2": _ssim(schema, true, rebuilt, 2.0),
+        "ssim_flat": [structural_similarity(*pair, data_range=1) for pair in pairs],
+        "ssim_flat_range_2": [structural_similarity(*pair, data_range=2) for pair in pairs],
+        "ssim_threshold": _ssim(schema, true, rebuilt > 0.5),
+    }
+    return {name: float(np.mean(each)) for name, each in values.items()}
+
+
+def _baselines(data: Dataset) -> pd.DataFrame:
+    assert data.test is not None
+    schema, test, mean = (Schema.fit(data, np.arange(len(data)), "pixels"), data.test.values, data.values.mean(0)[None])
+    return pd.DataFrame(
+        {"prior": name, "ssim": np.concatenate([_ssim(schema, rows, image) for _, rows in chunks(test)]).mean()}
+        | _other_settings(schema, test[::_STRIDE], image)
+        for name, image in (("a blank page", np.ones_like(mean)), ("the mean image", mean))
+    )
+
+
+def _image_tests(first: dict[str, dict[str, np.ndarray]]) -> str:
+    """The last prior against each other. Both tests treat one training run as if it were the prior."""
+    *others, last = first
+    rows = []
+    for prior in others:
+        ours, theirs = first[last]["by_image"], first[prior]["by_image"]
+        p_values = stats.mannwhitneyu(ours, theirs).pvalue, stats.wilcoxon(ours, theirs).pvalue
+        rows.append(
+            [
+                f"{last} − {prior}",
+                f"{np.mean(ours - theirs):+.4f}",
+                *(f"{p:.2g}" if p > 1e-300 else "< 1e-300" for p in p_values),
+            ]
+        )
+    return markdown(["pair", "SSIM difference", "p, Mann-Whitney (unpaired)", "p, Wilcoxon (paired)"], rows)
+
+
+def _draw_figure_5(
+    study: Study, data: Dataset, first: dict[str, dict[str, np.ndarray]], baselines: pd.DataFrame
+) -> None:
+    assert data.test is not None
+    figure = plots.figure(12, 4.6)
+    spread, pictures = figure.subplots(1, 2)
+    violins = spread.violinplot([arrays["by_image"] for arrays in first.values()], showmeans=True, showextrema=False)
+    violins["cmeans"].set_color("black")
+    for body, colour in zip(violins["bodies"], plots.COLOURS):  # type: ignore[call-overload]
+        body.set(facecolor=colour, alpha=0.7)
+    for row, style in zip(baselines.itertuples(), ("--", ":")):
+        spread.axhline(row.ssim, color="black", linestyle=style, linewidth=1, label=f"{row.prior}: {row.ssim:.3f}")
+    spread.set_xticks(
+        range(1, len(first) + 1), [f"{prior}\n{each['by_image'].mean():.3f}" for prior, each in first.items()]
+    )
+    spread.legend(frameon=False, ncols=2, loc="lower center")
+    plots.label(spread, "SSIM of each test image, and its mean", y="SSIM")
+    columns = np.stack([_examples(data.test), *(arrays["examples"] / 255 for arrays in first.values())], axis=1)
+    plots.show_images(pictures, columns.reshape(_EXAMPLES, -1, 1, *data.shape))
+    pictures.set_xticks((np.arange(len(first) + 1) + 0.5) * (data.shape[1] + 2), ["original", *first])
+    pictures.set_title("Four random test characters", fontsize=11)
+    plots.save(figure, study.path / "figure-5.png", dpi=150)
