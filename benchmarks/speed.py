@@ -9,7 +9,6 @@ import math
 import multiprocessing
 import os
 import resource
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -25,47 +24,46 @@ def serve(contender, cache, pipe):
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
     module, function = CONTENDERS[contender]
     make = getattr(importlib.import_module(f"contenders.{module}"), function)
-    for case in iter(pipe.recv, "stop"):
-        if case:
-            workload, prior, batch_size, data, device = case
-            epoch = make(WORKLOADS[workload], prior, batch_size, np.load(data), device)
+    models = {}  # One for each prior, so that priors take turns too.
+    for case in iter(pipe.recv, None):
+        workload, prior, batch_size, data, device = case
+        if prior not in models or models[prior][0] != case:
+            models[prior] = case, make(WORKLOADS[workload], prior, batch_size, np.load(data), device)
         start = time.perf_counter()
-        loss = epoch()
+        loss = models[prior][1]()
         pipe.send((time.perf_counter() - start, loss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
 
 
 class Worker:
     def __init__(self, contender, cache):
         self.contender, (self.pipe, theirs) = contender, multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("forkserver").Process(
-            target=serve, args=(contender, cache, theirs), daemon=True
-        )
+        context = multiprocessing.get_context("forkserver")
+        self.process = context.Process(target=serve, args=(contender, cache, theirs), daemon=True)
         self.process.start()
         theirs.close()
 
-    def epoch(self, new_case=None):
+    def epoch(self, case):
         """Its seconds, and the process's peak memory in MB."""
-        self.pipe.send(new_case)
+        time.sleep(0.02)  # Lets the last contender's threads stop spinning.
+        self.pipe.send(case)
         seconds, loss, peak = self.pipe.recv()
         if not math.isfinite(loss):
-            raise click.ClickException(f"{self.contender}'s loss is {loss}")
+            raise click.ClickException(f"{self.contender}'s loss is {loss} on {case}")
         return seconds, peak
 
     def stop(self):
-        self.pipe.send("stop")
+        self.pipe.send(None)
         self.process.join()
 
 
-def steady_state(cases, contenders, rounds, cache):
+def steady_state(groups, contenders, rounds, cache):
     print_title("Milliseconds a step (median)", "model", "batch", "prior", *contenders, "fastest peer / ours")
     workers = [Worker(contender, cache) for contender in contenders]
-    for case in cases:
-        workload, prior, batch_size, *_ = case
-        for worker in workers:
-            worker.epoch(case)
-        turns = [[worker.epoch()[0] for worker in workers] for _ in range(rounds)]
-        ours, *peers = (1e3 * statistics.median(times) * batch_size / WORKLOADS[workload].rows for times in zip(*turns))
-        print_row(workload, batch_size, prior, ours, *peers, min(peers, default=math.nan) / ours)
+    for cases in groups:
+        turns = [[[worker.epoch(case)[0] for case in cases] for worker in workers] for _ in range(1 + rounds)]
+        for (workload, prior, batch_size, *_), seconds in zip(cases, np.median(turns[1:], 0).T):
+            ours, *peers = 1e3 * seconds * batch_size / WORKLOADS[workload].rows
+            print_row(workload, batch_size, prior, ours, *peers, min(peers) / ours)
     for worker in workers:
         worker.stop()
 
@@ -107,10 +105,9 @@ def main(data_dir, workloads, priors, batch_sizes, peers, tables, rounds, device
         for name, file in files.items():
             np.save(file, make_data(name, data_dir))
         if "steps" in tables:
-            grid = itertools.product(workloads, batch_sizes, priors)
-            steady_state(
-                [(name, prior, size, files[name], device) for name, size, prior in grid], contenders, rounds, cache
-            )
+            grid = itertools.product(workloads, batch_sizes)
+            groups = [[(name, prior, size, files[name], device) for prior in priors] for name, size in grid]
+            steady_state(groups, contenders, rounds, cache)
         if "start-up" in tables:
             start_up([(name, priors[-1], batch_sizes[0], files[name], device) for name in workloads], contenders)
 

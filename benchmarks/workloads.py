@@ -15,7 +15,7 @@ class Workload:
     hidden: tuple
     bias: bool
     likelihood: str
-    rows: int = 4096
+    rows: int = 2048
 
 
 WORKLOADS = {

@@ -126,7 +126,8 @@ def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Tensor]) -> Callable[
         warnings.simplefilter("ignore")
         from torch._inductor import compile
 
-        return compile(graph, list(inputs), {"fallback_random": True, "compile_threads": 1})  # type: ignore
+        options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
+        return compile(graph, list(inputs), options)  # type: ignore
 
 
 def has_onednn() -> bool:
@@ -137,32 +138,23 @@ def onednn_addmm(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(left, right.t(), bias, "none", [], "")
 
 
-def fused_adam(
-    params: list[Tensor], grads: list[Tensor], states: Sequence[dict[str, Tensor]], options: dict[str, Any]
-) -> None:
-    """One update by torch's fused kernel, on state laid out as `torch.optim.Adam` keeps it."""
-    steps = [state["step"] for state in states]
+def fused_adam(members: Sequence[tuple], options: dict[str, Any], divisor: Tensor | None) -> None:
+    """torch's fused Adam kernel, on (weight, gradient, first moment, second moment, step's number) tuples."""
+    weights, grads, means, squares, steps = zip(*members)
     kernel = torch._fused_adamw_ if options.get("decoupled_weight_decay") else torch._fused_adam_
-    with torch.no_grad():
-        torch._foreach_add_(steps, 1)
-        kernel(
-            params,
-            grads,
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],
-            steps,
-            lr=options["lr"],
-            beta1=options["betas"][0],
-            beta2=options["betas"][1],
-            eps=options["eps"],
-            weight_decay=options["weight_decay"],
-            amsgrad=False,
-            maximize=options.get("maximize", False),
-        )
-
-
-def clip_norm(grads: list[Tensor], limit: float) -> None:
-    """Scale gradients in place so that their joint norm is at most `limit`, without waiting for a GPU."""
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-    torch._foreach_mul_(grads, limit / norm.clamp(min=limit))
+    kernel(
+        weights,
+        grads,
+        means,
+        squares,
+        (),
+        steps,
+        lr=options["lr"],
+        beta1=options["betas"][0],
+        beta2=options["betas"][1],
+        eps=options["eps"],
+        weight_decay=options["weight_decay"],
+        amsgrad=False,
+        maximize=options.get("maximize", False),
+        grad_scale=divisor,
+    )

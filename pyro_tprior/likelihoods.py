@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from .distributions import GreyBernoulli, StudentT
 from .params import BoundedParam, FixedParam
 
-# In standardised units. Without a floor, a column of tied values drives its scale to zero.
-_SCALE_MIN, _SCALE_START, _SCALE_MAX = 0.01, 0.5, 1e6
+# In standardised units. Without a floor, a column of tied values drives its scale to zero. A low start makes
+# the latents learn the data before the noise can explain it away.
+_SCALE_MIN, _SCALE_START, _SCALE_MAX = 0.01, 0.1, 1e6
 _DF_MIN, _DF_START, _DF_MAX = 2.1, 8.0, 1000.0
 
 

@@ -60,7 +60,7 @@ def cli_error():
     def invoke(*args):
         result = CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
         assert result.exit_code != 0, result.output
-        (line,) = (line for line in result.stderr.strip().splitlines() if not line.startswith("Downloading"))
+        (line,) = result.stderr.strip().splitlines()
         assert line.startswith("Error: ")
         return line
 

@@ -13,11 +13,12 @@ from pyro.infer import SVI, RenyiELBO, Trace_ELBO, TraceMeanField_ELBO
 from torch import nn
 
 import pyro_tprior as tp
-from pyro_tprior.compiled import matmul, replay
+from pyro_tprior.compiled import factored, matmul, replay
+from pyro_tprior.compiled.arguments import Arguments
 from pyro_tprior.compiled.simplify import _cross_entropy
 from pyro_tprior.families import get_family
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*requires_grad=False")
 
 
 def batches(steps=9, features=4):
@@ -124,6 +125,20 @@ def test_large_and_sparse_products(background, monkeypatch):
         assert [result is not None for result in sparse_calls[-6:]] == [True, True, False, False, True, True]
 
 
+@pytest.mark.skipif(not tp.internals.has_onednn(), reason="no oneDNN")
+@pytest.mark.parametrize("optim", [pyro.optim.Adam, pyro.optim.SGD])
+def test_a_gradient_kept_as_factors(optim, monkeypatch):
+    monkeypatch.setattr(factored, "_BLOCK_ELEMENTS", 2**19)
+    options = {"lr": 1e-4} | ({"eps": 1.0} if optim is pyro.optim.Adam else {})  # So that size matters to Adam.
+    svi = compare(lambda: our_vae("mvn-diag", 4096, hidden=520), batches(2, 4096) * 2, lambda: optim(options))
+    (signature,) = svi._signatures.values()
+    _, grads = signature.programs[0](Arguments(batches(1, 4096)[0], {}, True))
+    assert sum(isinstance(grad, factored.Factored) for grad in grads) == 1
+    torch.testing.assert_close(
+        factored.joint_norm(grads), nn.utils.get_total_norm(map(factored.dense, grads)), rtol=1e-4, atol=0
+    )
+
+
 def test_the_inlined_cross_entropy_is_torchs():
     logits, target = (torch.cat([10 * torch.randn(5000), torch.tensor([0, -200.0, 200.0])]), torch.rand(5003).round())
     expected = nn.functional.binary_cross_entropy_with_logits(logits.double(), target.double(), reduction="none")
@@ -171,7 +186,6 @@ def test_train_and_eval_mode_are_followed(middle):
     assert compare(lambda: PlainVAE(middle=middle), batches(2) * 6, sgd, between=switch).replayed_steps == 11
 
 
-@pytest.mark.filterwarnings("ignore:.*requires_grad=False")
 def test_tensors_changed_in_place_frozen_or_replaced_in_the_store_are_followed():
     def meddle(program, svi, step):
         program.shift.fill_(step)

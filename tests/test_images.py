@@ -94,6 +94,7 @@ def server(monkeypatch, tmp_path):
                 archive.writestr(f"{part.name}/Alphabet/character01/0001_0{index}.png", png.getvalue())
         contents = Path(f"served/{part.name}.zip").read_bytes(), np.packbits(images.reshape(3, -1), axis=1)
         parts.append(omniglot.Part(part.name, 3, *(hashlib.sha256(each).hexdigest() for each in contents)))
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "log_message", lambda *args: None)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "served")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as web:
         threading.Thread(target=web.serve_forever, args=(0.01,), daemon=True).start()

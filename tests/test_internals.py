@@ -59,17 +59,17 @@ def test_hooks_are_found():
     assert internals.has_hooks(layer)
 
 
-def test_fused_adam_and_clipping_equal_torchs():
-    ours, theirs = torch.ones(5), torch.ones(5, requires_grad=True)
+def test_fused_adam_with_a_divisor_equals_torchs_with_clipping():
+    ours, mean, square = torch.ones(5), torch.zeros(5), torch.zeros(5)
+    theirs = torch.ones(5, requires_grad=True)
     adam = torch.optim.Adam([theirs], lr=0.1)
-    state = {"step": torch.zeros(()), "exp_avg": torch.zeros(5), "exp_avg_sq": torch.zeros(5)}
-    for size in (0.1, 10.0, 1.0):
+    for step, size in enumerate((0.1, 10.0, 1.0)):
         grad = size * torch.randn(5)
         theirs.grad = grad.clone()
         nn.utils.clip_grad_norm_([theirs], 1.0)
         adam.step()
-        internals.clip_norm([grad], 1.0)
-        internals.fused_adam([ours], [grad], [state], adam.param_groups[0])
+        member = ours, grad, mean, square, torch.tensor(step + 1.0)
+        internals.fused_adam([member], adam.param_groups[0], grad.norm().clamp(min=1))
     torch.testing.assert_close(ours, theirs.detach())
 
 

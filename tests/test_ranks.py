@@ -15,7 +15,7 @@ import pyro_tprior as tp
 
 RANK = """
 import os, signal, sys, numpy as np, pyro, torch, pyro_tprior as tp
-from pyro_tprior.training import loop
+from pyro_tprior.training import loop, optimizer
 rank, rows = os.environ.get("RANK"), np.load("rows.npy")
 """
 
@@ -27,8 +27,8 @@ class RowNoise(tp.VAE):
             q = self.posterior(x).base_dist
             pyro.sample("z", pyro.distributions.Delta(q.loc + q.scale * torch.sin(9 * x[:, :2]), event_dim=1))
 
-seen, clip = [], tp.internals.clip_norm
-tp.internals.clip_norm = lambda grads, limit: (seen.append(torch.cat([g.flatten() for g in grads])), clip(grads, limit))
+seen, norm = [], optimizer.joint_norm
+optimizer.joint_norm = lambda grads: seen.append(torch.cat([grad.flatten() for grad in grads])) or norm(grads)
 for count in (10, 8):  # The last batch has 3 rows, or 1, which leaves a rank with none.
     options = dict(latent_dim=2, hide=0, hidden=4, batch_size=7, validation=0, epochs=2, compile="off")
     tp.train(rows[:count], vae=RowNoise, **options)

@@ -64,6 +64,10 @@ def test_no_header_or_a_numeric_one(text):
     np.testing.assert_array_equal(read(saved(text)).values, VALUES)
 
 
+def test_a_first_row_of_whole_numbers_is_data():
+    assert read(saved("1,2,3\n7,5,9\n4,4,1\n")).values[0].tolist() == [1, 2, 3]
+
+
 def test_containers():
     frame = pd.DataFrame(VALUES, columns=NAMES)
     frame.to_parquet("t.parquet")
@@ -100,6 +104,8 @@ def test_containers():
         ("price,n\n$1.50,1\n$2.50,5\n", r"column 'price': '\$1.50'"),
         (CLEAN + "1,2,3,4\n", "(?i)line:? 7"),
         (CLEAN.replace("2.25,310,0.5", "2.25,310"), "(?i)line:? 3"),
+        (CLEAN + "7.5,1170,1.126\n", "row 6: it holds the totals"),
+        (CLEAN.replace("\n", "\r\n", 2), "line ends"),
         ("x\n1,5\n2,5\n3,25\n", "more fields"),
         ("a,a\n1,2\n3,5\n", "more than one column named 'a'"),
         ("name,kind\nx,y\nz,w\n", "no numeric column"),
@@ -120,7 +126,7 @@ def test_the_run_knows_which_columns_are_which():
     data = read("t.csv", exclude=["label"])
     assert data.columns == ["a", "count"]
     assert data.carried == {
-        **dict.fromkeys(["column_1", "id"], "row number"),
+        **dict.fromkeys(["unnamed_1", "id"], "row number"),
         **dict.fromkeys(["name", "day"], "text"),
         "label": "excluded",
         "zip": "code with leading zeros",

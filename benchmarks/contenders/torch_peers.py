@@ -1,6 +1,6 @@
 """The same VAEs in ordinary Pyro and in hand-written torch. Neither imports pyro_tprior."""
 
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pyro
 import pyro.distributions as dist
@@ -9,6 +9,8 @@ from pyro.infer import SVI, TraceMeanField_ELBO
 from torch import nn
 from torch.nn.functional import softplus
 from workloads import LEARNING_RATE, encoder_outputs
+
+NUMBERS = count()
 
 
 def mlp(sizes, bias):
@@ -19,6 +21,7 @@ def mlp(sizes, bias):
 class PeerVAE(nn.Module):
     def __init__(self, workload, prior, features):
         super().__init__()
+        self.name = f"vae{next(NUMBERS)}"
         self.kind, self.noise, self.dim = prior, workload.likelihood, workload.latent_dim
         self.encoder = mlp([features, *workload.hidden, encoder_outputs(prior, self.dim)], workload.bias)
         self.decoder = mlp([self.dim, *workload.hidden, features], workload.bias)
@@ -65,7 +68,7 @@ class PeerVAE(nn.Module):
         return dist.StudentT(2.1 + self.log_noise_df.exp(), outputs, self.log_scale.exp()).to_event(1)
 
     def model(self, x):
-        pyro.module("vae", self)
+        pyro.module(self.name, self)
         with pyro.plate("data", len(x), device=x.device):
             pyro.sample("x", self.likelihood(pyro.sample("z", self.prior())), obs=x)
 
@@ -76,7 +79,6 @@ class PeerVAE(nn.Module):
 
 def _epochs(make_step, validate):
     def make(workload, prior, batch_size, data, device):
-        pyro.clear_param_store()
         pyro.enable_validation(validate)
         rows = torch.from_numpy(data).to(device)
         step = make_step(PeerVAE(workload, prior, data.shape[1]).to(device))

@@ -37,7 +37,7 @@ def speed_up_products(graph: fx.Graph) -> None:
             continue
         wide = max(rows, inner) >= _SPARSE_MIN_INPUTS and columns >= _SPARSE_MIN_OUTPUTS
         try_sparse = left in from_data and wide and right.meta["layout"].stride[1] == 1
-        node.target, node.args = _operator(), (bias[0] if bias else None, left, right, try_sparse)
+        node.target, node.args = product_operator(), (bias[0] if bias else None, left, right, try_sparse)
 
 
 def product(bias: Tensor | None, left: Tensor, right: Tensor, try_sparse: bool) -> Tensor:
@@ -85,7 +85,7 @@ def _sparse_product(left: Tensor, right: Tensor) -> Tensor | None:
 
 
 @cache
-def _operator() -> Any:
+def product_operator() -> Any:
     """`product` as a torch operator, which Inductor can call. It is registered on first use, not on import."""
     name = "pyro_tprior::product"
     torch.library.define(name, "(Tensor? bias, Tensor left, Tensor right, bool try_sparse) -> Tensor")

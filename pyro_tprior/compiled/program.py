@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import internals
 from . import replay
 from .arguments import Arguments
+from .factored import Gradient, dense
 from .recorder import NotStaticError, Recorder, Recording, record, rehearsal, storage
 
 # Rounding moves a gradient by far less than this share of its norm; a wrong one is off by far more.
@@ -37,12 +38,12 @@ class Program:
         self.replay = replay.traced(self.recording)
         self._verify(self.replay, arguments)
 
-    def __call__(self, arguments: Arguments) -> tuple[Tensor, list[Tensor]]:
+    def __call__(self, arguments: Arguments) -> tuple[Tensor, list[Gradient]]:
         """The loss, and the gradients of `self.params`."""
         self.steps += 1
         loss, *grads = self.replay(arguments.tensors(self.like))
         for leaf, grad in zip(self.leaves[len(self.params) :], grads[len(self.params) :]):
-            leaf.grad = grad.clone() if leaf.grad is None else leaf.grad + grad
+            leaf.grad = dense(grad).clone() if leaf.grad is None else leaf.grad + dense(grad)
         return loss, grads[: len(self.params)]
 
     def matches_modes(self) -> bool:
@@ -122,7 +123,7 @@ class Program:
         with rehearsal(self.recording.inputs, written):
             expected = self._plain(arguments)
         with rehearsal(self.recording.inputs, written):
-            actual = candidate(tensors)
+            actual = [dense(output) for output in candidate(tensors)]
         if not (_close(actual[:1], expected[:1]) and _close(actual[1:], expected[1:])):
             raise NotStaticError("its replay did not give plain SVI's loss and gradients")
 

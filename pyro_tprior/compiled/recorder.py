@@ -148,10 +148,7 @@ class Recorder(internals.OperatorMode):
             first = next(iter(self.graph.nodes))
             if first is not (placeholder := self.placeholders[tensor]):
                 first.prepend(placeholder)
-        # Unused draws stay, so that the random stream remains plain Pyro's.
-        self.graph.eliminate_dead_code(
-            lambda node: node.op != "call_function" or bool(node.meta.get("writes") or node.meta.get("random"))
-        )
+        self.graph.eliminate_dead_code(has_effect)
         return self.graph
 
     def _node(self, tensor: Tensor) -> fx.Node:
@@ -179,6 +176,11 @@ class Recorder(internals.OperatorMode):
         for outside in self.arguments + self.captured:
             if outside not in self.backups and storage(outside) == storage(tensor):
                 self.backups[outside] = outside.detach().clone()
+
+
+def has_effect(node: fx.Node) -> bool:
+    """An unused draw has one too: without it, the random stream would no longer be plain Pyro's."""
+    return node.op != "call_function" or bool(node.meta.get("writes") or node.meta.get("random"))
 
 
 def storage(tensor: Tensor) -> int:

@@ -1,36 +1,32 @@
 """Three ways to run a recording: operator by operator, fused by Inductor, and captured in a CUDA graph."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
 from .. import internals
+from .factored import factor_outputs
 from .matmul import speed_up_products
 from .recorder import Recording
 from .simplify import inline_cross_entropy, merge_repeats, use_bindings
 
-# Takes new values for a recording's arguments, and gives its outputs.
-Replay = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+# Takes new values for a recording's arguments, and gives the loss and then each `Gradient`.
+Replay = Callable[[Sequence[Tensor]], Sequence[Any]]
 
 _CUDA_WARM_UPS = 3
 _HEAP_BLOCK_BYTES = 31 * 2**20
 
 
 def traced(recording: Recording) -> Replay:
-    graph = _optimised(recording)
-    use_bindings(graph)
-    return _bind(fx.GraphModule(nn.Module(), graph).forward, recording)
+    return _build(recording, use_bindings, lambda module: module.forward)
 
 
 def fused(recording: Recording) -> Replay:
-    graph = _optimised(recording)
-    inline_cross_entropy(graph)
+    inputs = [tensor.detach() for tensor in recording.inputs]
     with torch.no_grad():
-        kernels = internals.inductor(
-            fx.GraphModule(nn.Module(), graph), [tensor.detach() for tensor in recording.inputs]
-        )
-    return _bind(kernels, recording)
+        return _build(recording, inline_cross_entropy, lambda module: internals.inductor(module, inputs))
 
 
 def captured(replay: Replay, recording: Recording) -> Replay:
@@ -59,21 +55,22 @@ def captured(replay: Replay, recording: Recording) -> Replay:
     return launch
 
 
-def _optimised(recording: Recording) -> fx.Graph:
+def _build(
+    recording: Recording, rewrite: Callable[[fx.Graph], None], make_function: Callable[[fx.GraphModule], Callable]
+) -> Replay:
     graph = fx.Graph()
     graph.output(graph.graph_copy(recording.graph, {}))
     merge_repeats(graph)
     speed_up_products(graph)
-    return graph
-
-
-def _bind(function: Callable[..., Sequence[Tensor]], recording: Recording) -> Replay:
+    pair_up = factor_outputs(graph)
+    rewrite(graph)
+    function = make_function(fx.GraphModule(nn.Module(), graph))
+    fixed = [tensor.detach() for tensor in recording.captured + recording.constants]
     # Freeing one large block makes glibc keep freed memory, so that each step does not fault its pages in anew.
     torch.empty(_HEAP_BLOCK_BYTES, dtype=torch.uint8, device="cpu")
-    fixed = [tensor.detach() for tensor in recording.captured + recording.constants]
 
-    def replay(arguments: Sequence[Tensor]) -> Sequence[Tensor]:
+    def replay(arguments: Sequence[Tensor]) -> Sequence[Any]:
         with internals.below_autograd():
-            return function(*arguments, *fixed)
+            return pair_up(function(*arguments, *fixed))
 
     return replay

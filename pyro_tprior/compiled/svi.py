@@ -42,7 +42,7 @@ class CompiledSVI(SVI):
         fuse_after: After this many replays, compile the graph with Inductor, which takes tens of seconds
             and a C++ compiler. 0 compiles at once, and None never.
         cuda_graph: Also capture the step in a CUDA graph, when it is fused.
-        recheck: False skips the re-checks, for a program known to hold no Python state.
+        recheck: False skips the re-checks, for a program whose Python state and parameters stay put.
         plain_steps: How many steps run plainly before recording. Pyro creates parameters in the first.
 
     Example:
@@ -110,7 +110,7 @@ class CompiledSVI(SVI):
         if internals.handlers() or torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
             raise NotStaticError("step() was called under an effect handler or autocast")
         signature = self._signature(arguments.key)
-        if any(program.is_stale() for program in signature.programs):
+        if self.recheck and any(program.is_stale() for program in signature.programs):
             signature.programs, signature.plain_steps = [], 0
         for program in signature.programs:
             if program.matches_modes():

@@ -89,7 +89,7 @@ def as_inert_text(column: pa.Array) -> pa.Array:
 
 
 def names_an_index(name: str) -> bool:
-    pattern = r"id|idx|index|row|row[ _.]?(id|no|num|number|names?)|no\.?|#|unnamed: ?0|column_1|__index_level_0__"
+    pattern = r"id|idx|index|row|row[ _.]?(id|no|num|number|names?)|no\.?|#|unnamed: ?0|unnamed_1|__index_level_0__"
     return re.fullmatch(pattern, name, re.IGNORECASE) is not None
 
 

@@ -96,6 +96,8 @@ def _unpacked(path: Path) -> Iterator[Path]:
 def _cause(error: Exception) -> str:
     if re.search("unicode|utf-8 encoded", str(error), re.IGNORECASE):
         return "it is not UTF-8 text. Save it again as UTF-8"
+    if "invalid state" in str(error):
+        return "its line ends are of mixed kinds, or a quote is not closed"
     lines = [line.strip() for line in str(error).split("Possible")[0].splitlines() if line.strip()]
     return " ".join(line[:160] for line in lines[:3])
 
@@ -157,7 +159,10 @@ def _find_header(rows: Sequence[Row], known_names: Sequence[str]) -> int | None:
     numeric = [cells.is_numeric(pa.array(column, pa.string())) for column in zip(*body)] or [True] * len(first)
     above_numbers = [cell for cell, is_numeric in zip(first, numeric) if is_numeric and cell]
     words = [cell for cell in above_numbers if cells.is_word(cell)]
-    if not above_numbers or _counts_up([cell for cell in above_numbers if cell not in words]):
+    labels = [cell for cell in above_numbers if cell not in words]
+    # Above whole numbers, a short 1, 2, 3 may well be data.
+    has_fractions = any(re.search(r"\d[.,]\d", cell or "") for row in body for cell in row)
+    if not above_numbers or (_counts_up(labels) and (has_fractions or len(labels) > 5)):
         return index
     if not words:
         return None

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from . import cells
-from .dataset import Dataset, spool
+from .dataset import Dataset, chunks, spool
 from .table import Table
 
 _SAMPLE_CELLS = 2000
-_COUNTER_MIN_ROWS = 8
+_COUNTER_MIN_ROWS, _TOTALS_MIN_ROWS = 8, 4
 
 
 def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
@@ -38,7 +38,9 @@ def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
         reasons = _list([f"{name} ({reason})" for name, reason in carried.items()])
         raise ValueError(f"{table.origin} has no numeric column to model: {reasons}")
     if len(kept) < len(names):
-        values = spool(values[start : start + 4096, kept] for start in range(0, len(values), 4096))
+        values = spool(chunk[:, kept] for _, chunk in chunks(values))
+    if _ends_in_totals(values):
+        raise ValueError(f"{table.origin}, row {len(values)}: it holds the totals of the rows above. Remove it")
     return Dataset(table.origin, values, (len(kept),), [names[index] for index in kept], carried, table)
 
 
@@ -89,12 +91,22 @@ def _numbers_rows(name: str, column: np.ndarray) -> bool:
     if not (column == column.round()).all():
         return False
     distinct = len(np.unique(column)) == len(column)
-    # A table without a header has a column_1 too, which must at least be as small as row numbers are.
-    if distinct and cells.names_an_index(name) and (name != "column_1" or column.max() < 10 * len(column)):
+    if distinct and cells.names_an_index(name):
         return True
     if len(column) < _COUNTER_MIN_ROWS:
         return False
     return bool(np.mean(np.diff(column) == 1) >= 0.9 or (distinct and np.ptp(column) == len(column) - 1))
+
+
+def _ends_in_totals(values: np.ndarray) -> bool:
+    if len(values) <= _TOTALS_MIN_ROWS:
+        return False
+    # A total is the largest of its column, which spares nearly all tables the sum.
+    last = values[-1]
+    if not (np.abs(last) > np.fmax.reduce(np.abs(values[-_SAMPLE_CELLS:-1]))).any():
+        return False
+    totals = sum(np.nansum(chunk, 0) for _, chunk in chunks(values[:-1]))
+    return bool(np.isclose(last, totals, rtol=1e-6, atol=0)[~np.isnan(last)].all())
 
 
 def _list(names: Sequence[str]) -> str:

@@ -20,7 +20,8 @@ class Table:
     comma_is_decimal: bool = False  # The separator suggests that "1,234" is a little over 1.
 
     def __post_init__(self) -> None:
-        self.names = [name.strip() or f"column_{index + 1}" for index, name in enumerate(self.names)]
+        blank = "unnamed" if self.has_header else "column"
+        self.names = [name.strip() or f"{blank}_{index + 1}" for index, name in enumerate(self.names)]
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise ValueError(f"{self.origin} has more than one column named {repeated[0]!r}")
 

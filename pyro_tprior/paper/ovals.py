@@ -35,8 +35,8 @@ _OPTIONS = PINNED | {
     "scaling": "none",
     "elbo": "mean-field",
     "batch_size": 105,
-    "lr": 0.03,
-    "shape_lr": 0.03,
+    "lr": 0.1,
+    "shape_lr": 0.1,
     "compile": "auto",
     "device": "cpu",
 }

@@ -184,7 +184,7 @@ class Trainer:
                 self.best[name].copy_(tensor)
 
     def _is_finite(self) -> bool:
-        return bool(sum((weight.detach().sum() for weight in self.optimizer.weights), self.sums.sum()).isfinite())
+        return bool(sum((weight.sum() for weight in self.optimizer.weights), self.sums.sum()).isfinite())
 
     @torch.no_grad()
     def _df(self) -> dict[str, float]:

@@ -1,12 +1,13 @@
 """One Adam for the whole VAE, where Pyro would make one a tensor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
-from .. import internals
+from ..compiled.factored import Gradient, dense, joint_norm
+from ..compiled.update import adam_step
 from ..params import BoundedParam
 from .config import Config
 from .ranks import Ranks
@@ -20,42 +21,40 @@ class JointAdam(PyroOptim):
     def __init__(self, vae: nn.Module, config: Config, ranks: Ranks) -> None:
         self.ranks, self.limit = ranks, config.clip_norm * config.batch_size
         self.rate_factor = 1.0
-        self.named: dict[str, Tensor] = {
-            name: weight for name, weight in vae.named_parameters() if weight.requires_grad
-        }
-        self.weights = dict.fromkeys(self.named.values())
-        self.state = {
-            weight: {
-                "step": torch.zeros((), dtype=torch.float32, device=weight.device),
-                "exp_avg": torch.zeros_like(weight),
-                "exp_avg_sq": torch.zeros_like(weight),
-            }
-            for weight in self.weights
-        }
-        shapes = {part.unconstrained for part in vae.modules() if isinstance(part, BoundedParam)}
-        self.groups = [
-            (config.lr, [weight for weight in self.weights if weight not in shapes]),
-            (config.shape_lr, [weight for weight in self.weights if weight in shapes]),
-        ]
+        named = {name: weight for name, weight in vae.named_parameters() if weight.requires_grad}
+        self.names, self.weights = list(named), [weight.detach() for weight in named.values()]
+        self.positions = {id(weight): position for position, weight in enumerate(named.values())}
+        self.means, self.squares = ([torch.zeros_like(weight) for weight in self.weights] for _ in range(2))
+        self.steps = self.weights[0].new_zeros((), dtype=torch.float32)
+        self._one = torch.ones_like(self.steps)
+        shapes = {id(part.unconstrained) for part in vae.modules() if isinstance(part, BoundedParam)}
+        self.groups: dict[float, list[int]] = {}
+        for identity, position in self.positions.items():
+            self.groups.setdefault(config.shape_lr if identity in shapes else config.lr, []).append(position)
 
     def __call__(self, params: Iterable[Tensor]) -> None:
-        if strangers := [param for param in params if param not in self.weights and param.requires_grad]:
-            raise ValueError(
-                f"a pyro.param of shape {tuple(strangers[0].shape)} is not part of the VAE, so it could not be "
-                "saved with it: make it an nn.Parameter of your module"
-            )
-        self.apply({weight: weight.grad for weight in self.weights if weight.grad is not None})
+        given = {param: param.grad for param in params if param.grad is not None}
+        self.apply_gradients(list(given), list(given.values()))
 
-    def apply(self, given: dict[Tensor, Tensor]) -> None:
+    def apply_gradients(self, params: Sequence[Tensor], given: Sequence[Gradient]) -> None:
         """Take a step. A weight with no gradient, as on a rank with no rows, counts as having zeros."""
-        grads = {weight: given[weight] if weight in given else torch.zeros_like(weight) for weight in self.weights}
-        self.ranks.sum_all(list(grads.values()))
-        if self.limit:
-            internals.clip_norm(list(grads.values()), self.limit)
-        for rate, weights in self.groups:
-            if weights:
-                options = {**_ADAM, "lr": rate * self.rate_factor}
-                internals.fused_adam(weights, [grads[w] for w in weights], [self.state[w] for w in weights], options)
+        by_position = {self.positions.get(id(param)): grad for param, grad in zip(params, given)}
+        if None in by_position:
+            raise ValueError(
+                "the model or guide has a pyro.param that is not part of the VAE, so it could not be saved with "
+                "it: make it an nn.Parameter of your module"
+            )
+        grads = [by_position[i] if i in by_position else torch.zeros_like(w) for i, w in enumerate(self.weights)]
+        if self.ranks.count > 1:
+            self.ranks.sum_all(summed := [dense(grad) for grad in grads])
+            grads = [*summed]
+        divisor = (joint_norm(grads) / self.limit).clamp_(min=1).float() if self.limit else None
+        self.steps.add_(self._one)
+        for rate, group in self.groups.items():
+            members = [(self.weights[i], grads[i], self.means[i], self.squares[i], self.steps) for i in group]
+            adam_step(members, {**_ADAM, "lr": rate * self.rate_factor}, divisor)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f"{key}.{name}": value for name, w in self.named.items() for key, value in self.state[w].items()}
+        moments = {"mean": self.means, "square": self.squares}
+        named = {f"{kind}.{name}": t for kind, each in moments.items() for name, t in zip(self.names, each)}
+        return named | {"steps": self.steps}

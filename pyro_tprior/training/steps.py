@@ -72,4 +72,4 @@ class Stepper:
         if len(x):
             (self.short if short else self.full)(x)
         else:
-            self.optimizer.apply({})
+            self.optimizer.apply_gradients([], [])

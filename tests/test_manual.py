@@ -1,0 +1,84 @@
+"""The examples, the manual's snippets and the docstrings run, and importing the package is quiet."""
+
+import doctest
+import importlib
+import os
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pytest
+from conftest import python
+
+import pyro_tprior
+
+ROOT = Path(__file__).parent.parent
+DATA_DIR = os.environ.get("PYRO_TPRIOR_DATA")
+SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if SNIPPET.search(page.read_text())]
+# What each example's story claims, as a test of the names that it leaves behind.
+CLAIMS = {
+    "01_five_priors": lambda names: max(run.metrics["rmse"] for run in names["runs"].values()) < 0.1,
+    "02_from_normal_to_t": lambda names: min(names["history"][-1]) < 8 and max(names["history"][-1]) > 15,
+    "03_flow_guide": lambda names: all(run.metrics["elbo"] > -1.2 for run in names["runs"].values()),
+    "04_semi_supervised": lambda names: names["accuracy"] > 0.95,
+    "05_new_family": lambda names: (
+        names["runs"]["laplace"].sample(10**5).max() > 1.5 * names["runs"]["mvn-diag"].sample(10**5).max()
+    ),
+    "06_table": lambda names: names["scores"].nlargest(30).index.isin(names["faults"]).sum() >= 12,
+    "07_omniglot": lambda names: names["run"].metrics["ssim"] > names["run"].metrics["ssim_blank"],
+}
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(example, monkeypatch):
+    if "omniglot" in example.stem:
+        monkeypatch.setenv("PYRO_TPRIOR_DATA", DATA_DIR or pytest.skip("PYRO_TPRIOR_DATA is not set"))
+    matplotlib.use("agg")
+    names = runpy.run_path(str(example))
+    names["plt"].close("all")
+    assert CLAIMS[example.stem](names) and len(list(Path().glob("*.png"))) == 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_snippets(page):
+    names = {"__name__": "manual"}
+    for snippet in SNIPPET.findall(page.read_text()):
+        exec(compile(snippet, str(page), "exec"), names)
+
+
+def test_docstrings():
+    modules = [
+        importlib.import_module(found.name) for found in pkgutil.walk_packages(pyro_tprior.__path__, "pyro_tprior.")
+    ]
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(result.failed for result in results) == 0 < sum(result.attempted for result in results)
+
+
+QUIET_IMPORT = """
+import sys, pyro, torch, numpy
+def state():
+    settings = torch.get_default_dtype(), torch.get_num_threads(), torch.distributions.Distribution._validate_args
+    generators = torch.get_rng_state().tolist(), numpy.random.get_state()[1].tolist()
+    registries = list(pyro.get_param_store()), set(vars(torch.nn.Module)), dir(torch.ops)
+    return settings, generators, registries, pyro.settings.get()
+before, loaded = state(), set(sys.modules)
+import pyro_tprior
+assert state() == before
+print(*{name.partition(".")[0] for name in set(sys.modules) - loaded})
+"""
+
+
+def test_importing_loads_nothing_heavy_and_changes_nothing():
+    loaded = set(python("-c", QUIET_IMPORT).stdout.split())
+    assert "pyro_tprior" in loaded and not loaded & {
+        "matplotlib",
+        "pandas",
+        "pyarrow",
+        "duckdb",
+        "sklearn",
+        "skimage",
+        "PIL",
+    }
