@@ -1,0 +1,30 @@
+site_name: pyro_tprior
+theme: readthedocs
+nav:
+  - index.md
+  - priors.md
+  - data.md
+  - extending.md
+  - kl.md
+  - paper.md
+  - speed.md
+  - scaling.md
+  - run-folder.md
+  - cli.md
+  - api.md
+  - contributing.md
+markdown_extensions:
+  - mkdocs-click
+  - tables
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            members_order: source
+validation:
+  anchors: warn
+  omitted_files: warn
