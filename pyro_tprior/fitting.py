@@ -1,5 +1,6 @@
 """`train`: reads the data, settles the options, trains, and fills the run folder."""
 
+import math
 import os
 from contextlib import ExitStack
 from dataclasses import replace
@@ -71,26 +72,19 @@ def train(
     saved = ranks.from_first(partial(_saved_recipe, target, resume))
 
     if saved:
-        config, own_parts = _continued(saved.config, given), parts.recover(saved.parts, own_parts)
-        device = choose_device(config.device)
-        dataset = _same_data(saved, data, data_dir)
+        recipe, own_parts = (
+            replace(saved, config=_continued(saved.config, given)),
+            parts.recover(saved.parts, own_parts),
+        )
+        dataset, device = _same_data(saved, data, data_dir), choose_device(recipe.config.device)
     else:
-        data = "ovals" if data is None else data
-        config = parts.settle(Config(**given), own_parts)
-        family = parts.family_type(config, own_parts)
-        dataset = read(data, exclude=config.exclude or (), data_dir=data_dir)
-        config = resolve(config, dataset, family)
+        recipe, dataset = _new_recipe("ovals" if data is None else data, data_dir, Config(**given), own_parts)
+    config, schema = recipe.config, recipe.schema
     split = split_rows(dataset, config.validation, config.seed)
-    schema = saved.schema if saved else Schema.fit(dataset, split[0], config.scaling)
-    check_memory(config, schema, own_parts, -(-min(config.batch_size, len(split[0])) // ranks.count), device)
+    check_memory(config, schema, own_parts, math.ceil(min(config.batch_size, len(split[0])) / ranks.count), device)
     vae = parts.build(config, schema, own_parts).to(device)
     vae.publish()
-    if saved:
-        recipe = replace(saved, config=config)
-    else:
-        facts = {"source": _source(data), "sha256": dataset.digest()}
-        facts |= {"training_rows": len(split[0]), "validation_rows": len(split[1])}  # type: ignore[dict-item]
-        recipe = Recipe(config, schema, facts, parts.describe(own_parts), choose_mode(config, vae, len(split[0])))
+    recipe = replace(recipe, step=recipe.step or choose_mode(config, vae, len(split[0])))
     trainer = Trainer(vae, config, recipe.step, Rows(dataset, schema, device), split, ranks)
 
     if out is NUMBERED:
@@ -121,6 +115,20 @@ def _saved_recipe(target: RunFolder | None, resume: bool) -> Recipe | None:
     if target:
         target.check_unused()
     return None
+
+
+def _new_recipe(
+    data: Any, data_dir: str | os.PathLike | None, config: Config, own_parts: parts.Parts
+) -> tuple[Recipe, Dataset]:
+    """Its `step` is still empty, since that depends on the model's parts."""
+    config = parts.settle(config, own_parts)
+    family = parts.family_type(config, own_parts)
+    dataset = read(data, exclude=config.exclude or (), data_dir=data_dir)
+    config = resolve(config, dataset, family)
+    training, validation = split_rows(dataset, config.validation, config.seed)
+    counts = {"training_rows": len(training), "validation_rows": len(validation)}
+    facts = {"source": _source(data), "sha256": dataset.digest(), **counts}
+    return Recipe(config, Schema.fit(dataset, training, config.scaling), facts, parts.describe(own_parts), ""), dataset
 
 
 def _continued(config: Config, given: dict[str, Any]) -> Config:

@@ -23,7 +23,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def fresh_state(tmp_path, monkeypatch):
+def fresh_state(request, tmp_path, monkeypatch):
+    if not request.node.get_closest_marker("cuda"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     pyro.clear_param_store()
     pyro.set_rng_seed(0)
     monkeypatch.chdir(tmp_path)

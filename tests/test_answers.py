@@ -125,6 +125,14 @@ def test_missing_cells_are_masked_in_training():
     assert np.abs(filled - x)[hidden].mean() < 0.5 * np.abs(np.nanmedian(gappy[:, 0]) - x)[hidden].mean()
 
 
+def test_an_encoder_that_never_saw_a_gap_still_imputes():
+    a = np.random.uniform(-2, 2, 800)
+    x = np.column_stack([a, a**2 + 0.05 * np.random.randn(800)])
+    run = tp.train(x, epochs=60)
+    assert run.config.hide == 0
+    assert np.abs(run.impute(x * [1, np.nan]) - x)[:, 1].mean() < 0.2
+
+
 def test_the_anomaly_score_finds_a_far_cluster_and_a_broken_correlation():
     usual = np.random.randn(800, 2) @ np.random.randn(2, 6) + 0.05 * np.random.randn(800, 6)
     cluster = 3.5 * usual.std(0) + 0.05 * np.random.randn(40, 6)

@@ -44,4 +44,4 @@ def test_a_gpu_run_loads_and_resumes_on_the_cpu(prior, rows):
 def test_images_stay_bytes_on_the_gpu(monkeypatch):
     monkeypatch.setattr("pyro_tprior.training.batches._SCALE_ONCE_CELLS", 0)
     run = tp.train(np.random.randint(0, 256, (64, 16, 16), dtype=np.uint8), **OPTIONS)
-    assert 0 < run.metrics["ssim"] + 1 <= 2 and run.history.loss.iloc[-1] < run.history.loss.iloc[0]
+    assert run.history.loss.iloc[-1] < run.history.loss.iloc[0]

@@ -164,8 +164,10 @@ def test_a_second_derivative_of_the_dense_kl_is_refused():
         torch.autograd.grad(dense_kl(*inputs), inputs, create_graph=True)
 
 
-def test_the_gpus_cholesky_path_equals_the_eigen_path(monkeypatch):
-    inputs = tensors([3, 9], 5, [0.5, -1, 2], np.linalg.cholesky(A), [0, 0.1, 0], np.linalg.cholesky(B), grad=True)
+@pytest.mark.parametrize("dtype, tolerance", TOLERANCES)
+def test_the_gpus_cholesky_path_equals_the_eigen_path(monkeypatch, dtype, tolerance):
+    roots = np.linalg.cholesky(A), np.linalg.cholesky(B)
+    inputs = tensors([3, 9], 5, [0.5, -1, 2], roots[0], [0, 0.1, 0], roots[1], dtype=dtype, grad=True)
 
     def value_and_gradients():
         kl = dense_kl(*inputs)
@@ -173,7 +175,7 @@ def test_the_gpus_cholesky_path_equals_the_eigen_path(monkeypatch):
 
     expected = value_and_gradients()
     monkeypatch.setattr(quadrature, "eigen_resolvent", quadrature.cholesky_resolvent)
-    torch.testing.assert_close(value_and_gradients(), expected, rtol=1e-8, atol=1e-9)
+    torch.testing.assert_close(value_and_gradients(), expected, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("dim", [1, 2, 25, 512])

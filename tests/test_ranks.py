@@ -55,7 +55,6 @@ tp.train("rows.npy", epochs=3, batch_size=7, hidden=8, out="run")
 def loopback(rows, monkeypatch):
     np.save("rows.npy", rows)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 def free_port():

@@ -12,6 +12,7 @@ from .config import Config, flag
 
 _NORMAL_DF_MIN = 4.1  # At 4 and below, the gradient of a squared error has infinite variance.
 _HIDE_MAX_FEATURES = 1000
+_DIMMEST_BYTE = 32  # Whole numbers that all stay below this are counts, not pixels out of 255.
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
 
@@ -44,7 +45,7 @@ def _choose_model(choose: _Chooser, data: Dataset) -> None:
     unit = data.survey.low >= 0 and data.survey.high <= 1
     whole = data.values.dtype.kind in "biu" or _is_whole(data)
     in_bytes = whole and data.survey.low >= 0 and data.survey.high <= 255
-    looks_like_pixels = (unit or in_bytes) if shape else (unit and whole)
+    looks_like_pixels = (unit or (in_bytes and data.survey.high >= _DIMMEST_BYTE)) if shape else (unit and whole)
     scaled_otherwise = choose.config.scaling in ("standard", "none") or choose.config.noise_scale
     likelihood = choose.default(
         "likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t"
@@ -66,10 +67,9 @@ def _choose_model(choose: _Chooser, data: Dataset) -> None:
     choose.default_if(
         shape is not None, "jitter", 0.1 if network == "conv" and is_picture else 0.0, "to rows that are not images"
     )
-    is_table = network == "mlp" and not is_picture and features > 1
-    practises = is_table and (features <= _HIDE_MAX_FEATURES or data.survey.has_missing)
     # Half of a two-column row leaves a posterior with several modes, which costs the fit more than it teaches.
-    choose.default("hide", (0.5 if features > 2 else 0.05) if practises else 0.0)
+    share = 0.5 if 2 < features <= _HIDE_MAX_FEATURES else 0.05 * data.survey.has_missing
+    choose.default("hide", share if network == "mlp" and not is_picture else 0.0)
 
 
 def _choose_df(choose: _Chooser, family: type[Family]) -> None:

@@ -29,6 +29,7 @@ from .steps import Stepper
 # Noise is seeded anew from the position at the start of each block, so a checkpoint needs no generator state.
 _BLOCK_STEPS = 16
 _FINAL_RATE = 0.03
+_LONG_EPOCH_SECONDS = 60
 _VALIDATION_MIN_DRAWS = 1000
 # A checkpoint waits for this multiple of what the last one took, which keeps their cost near 1%.
 _CHECKPOINT_SPACING, _CHECKPOINT_MIN_SECONDS, _CHECKPOINT_BYTES_A_SECOND = 100, 1.0, 3e8
@@ -67,9 +68,8 @@ class Trainer:
     def tensors(self) -> dict[str, Tensor]:
         """Everything that training changes, as the live tensors."""
         groups = {"last": self.vae.state_dict(), "best": self.best, "adam": self.optimizer.tensors()}
-        return {f"{group}.{name}": t for group, each in groups.items() for name, t in each.items()} | {
-            "sums": self.sums
-        }
+        named = {f"{group}.{name}": tensor for group, each in groups.items() for name, tensor in each.items()}
+        return named | {"sums": self.sums}
 
     def restore(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
         live = self.tensors()
@@ -128,7 +128,9 @@ class Trainer:
         if history := self.progress.history:
             bar.set_description_str(f"epoch {len(history)}, loss {history[-1]['loss']:.5g}", refresh=False)
         bar.update(steps)
-        self.signal, due = self.ranks.highest(interrupts.received, time.monotonic() > self._next_save)
+        # A checkpoint makes a GPU wait, so there only a long epoch is interrupted for one.
+        may_pause = not self.sums.is_cuda or not self.progress.step or self.progress.seconds > _LONG_EPOCH_SECONDS
+        self.signal, due = self.ranks.highest(interrupts.received, may_pause and time.monotonic() > self._next_save)
         if save and (due or self.signal):
             self.diverged = self.diverged or not self._is_finite()
             if not self._is_done():
