@@ -80,7 +80,7 @@ class Answers:
 
     def decode(self, latents: Dataset) -> Result:
         if latents.values.shape[1] != self.vae.latent.dim:
-            raise ValueError(f"the model has {self.vae.latent.dim} latents, not {latents.values.shape[1]}")
+            raise ValueError(f"z must have shape (rows, {self.vae.latent.dim}), not {(len(latents), *latents.shape)}")
         blocks = (as_tensor(z).to(self.weight) for _, z in chunks(latents.values, inference.rows_at_once(self.vae)))
         with self._evaluating():
             return self._new_rows(

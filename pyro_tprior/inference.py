@@ -57,7 +57,7 @@ def log_prob(vae: VAE, x: Tensor, particles: int) -> Tensor:
     """log p(x) over the observed cells, by importance sampling from the guide. It errs low."""
     weighted = draws(vae, x, particles, _prior_particles(vae, particles))
     totals = [log_weights.logsumexp(0) for log_weights, _ in weighted]
-    return torch.stack(totals).logsumexp(0) - math.log(particles)
+    return (torch.stack(totals).logsumexp(0) - math.log(particles)).masked_fill(x.isnan().all(1), 0.0)
 
 
 def elbo(vae: VAE, x: Tensor, particles: int) -> Tensor:

@@ -89,6 +89,11 @@ def test_arrays_and_tensors(rows):
     torch.testing.assert_close(run.reconstruct(torch.from_numpy(rows)), torch.from_numpy(run.reconstruct(rows)))
     with pytest.raises(ValueError, match=r"shape \(4,\).*\(3,\)"):
         run.encode(rows[:, :3])
+    with pytest.raises(ValueError, match=r"for one row, pass x\[None\]"):
+        run.encode(rows[0])
+    with pytest.raises(ValueError, match="not this tuple"):
+        run.encode((rows, rows[:, 0]))
+    assert run.log_prob(np.full((1, 4), np.nan)) == 0
 
 
 def test_commands_agree_with_python_and_keep_text_inert(frame, cli):

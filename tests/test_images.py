@@ -38,6 +38,8 @@ def test_a_folder_trains_and_answers(shape, cli):
     assert "conv network" in cli("train", "images", "--epochs", 1, "--out", "run")
     cli("score", "run", "images", "-o", "scores.csv")
     assert pd.read_csv("scores.csv").file.tolist() == [f"inner/{index:02}.png" for index in range(24)]
+    cli("encode", "run", "images/inner/03.png", "-o", "one.csv")
+    assert pd.read_csv("one.csv").file.tolist() == ["03.png"]
     cli("sample", "run", "-n", 6, "-o", "sheet.png")
     assert Image.open("sheet.png").size == (3 * shape[1] + 4, 2 * shape[0] + 3)
     run = tp.load("run")

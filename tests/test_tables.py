@@ -120,7 +120,13 @@ def test_bad_tables_name_the_cause(content, message):
 
 def test_the_run_knows_which_columns_are_which():
     frame = pd.DataFrame(np.random.randn(20, 2), columns=["a", "label"]).assign(
-        name="x", day="2024-01-31", zip="01234", void=np.nan, id=np.random.permutation(1000)[:20], count=[1, 2] * 10
+        name="x",
+        day="2024-01-31",
+        zip="01234",
+        serial=10**17 + np.random.permutation(99)[:20],
+        void=np.nan,
+        id=np.random.permutation(1000)[:20],
+        count=[1, 2] * 10,
     )
     frame.to_csv("t.csv")
     data = read("t.csv", exclude=["label"])
@@ -129,7 +135,8 @@ def test_the_run_knows_which_columns_are_which():
         **dict.fromkeys(["unnamed_1", "id"], "row number"),
         **dict.fromkeys(["name", "day"], "text"),
         "label": "excluded",
-        "zip": "code with leading zeros",
+        "zip": "code",
+        "serial": "code",
         "void": "every cell is missing",
     }
     with pytest.raises(ValueError, match="cannot exclude 'lable'"):

@@ -42,11 +42,11 @@ def is_word(cell: str) -> bool:
 
 
 def is_code(column: pa.Array) -> bool:
-    """Whether the cells are digits with zeros in front, as postcodes and serial numbers are."""
-    if not is_text(column):
+    """Whether the cells are digits that a float would change: with zeros in front, or too many of them."""
+    if not (is_text(column) or pa.types.is_integer(column.type)):
         return False
     filled = _tidy(column).drop_null()
-    return _count(filled, r"0\d{2,}") > 0 and _count(filled, r"\d+") == len(filled)
+    return _count(filled, r"0\d{2,}|-?\d{16,}") > 0 and _count(filled, r"-?\d+") == len(filled)
 
 
 def uses_decimal_comma(columns: list[pa.Array], likely: bool) -> bool:

@@ -24,7 +24,7 @@ def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
         elif not cells.is_numeric(column):
             carried[name] = "date" if pa.types.is_temporal(column.type) else "text"
         elif cells.is_code(column):
-            carried[name] = "code with leading zeros"
+            carried[name] = "code"
     names = [name for name in table.names if name not in carried]
     values = _read(table, names) if names else np.empty((0, 0))
     head = np.array(values[: 10 * _SAMPLE_CELLS])
@@ -79,7 +79,7 @@ def _read(table: Table, names: list[str]) -> np.ndarray:
                     raise ValueError(
                         f"{table.origin}, row {rows + stray.row + 1}, column {names[index]!r}: {stray.cell!r} is "
                         f"not a plain number. Write it like {'1234,5' if decimal_comma else '1234.5'}, "
-                        "leave the cell empty, or exclude the column from training"
+                        f"leave the cell empty, or train with --exclude {names[index]!r}"
                     ) from None
             rows += len(block)
             yield np.ascontiguousarray(block)

@@ -8,14 +8,14 @@ from PIL import Image, ImageOps
 
 from .dataset import Dataset, spool
 
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
-def read_images(folder: Path, colour: bool | None = None) -> Dataset:
-    """Every image below a folder, in path order. They are read as grey unless one has colour."""
+def read_images(path: Path, colour: bool | None = None) -> Dataset:
+    """One image, or all below a folder in path order. They are read as grey unless one has colour."""
     from .table import Table
 
-    files = _image_files(folder)
+    folder, files = (path, _image_files(path)) if path.is_dir() else (path.parent, [path])
     if colour is None:
         colour = any(map(_has_colour, files))
     size = _open(files[0]).size
@@ -29,8 +29,8 @@ def read_images(folder: Path, colour: bool | None = None) -> Dataset:
             )
         return np.asarray(image.convert("RGB" if colour else "L"))[None]
 
-    dataset = Dataset.from_array(str(folder), spool(map(pixels, files)))
-    dataset.table = Table.of_text(str(folder), "file", [file.relative_to(folder).as_posix() for file in files])
+    dataset = Dataset.from_array(str(path), spool(map(pixels, files)))
+    dataset.table = Table.of_text(str(path), "file", [file.relative_to(folder).as_posix() for file in files])
     return dataset
 
 
@@ -40,10 +40,10 @@ def _image_files(folder: Path) -> list[Path]:
         for file in sorted(folder.rglob("*"))
         if file.is_file() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
     ]
-    files = [file for file in visible if file.suffix.lower() in _SUFFIXES]
+    files = [file for file in visible if file.suffix.lower() in SUFFIXES]
     if not files:
-        raise ValueError(f"{folder} holds no images ({', '.join(sorted(_SUFFIXES))})")
-    if strays := [file for file in visible if file.suffix.lower() not in _SUFFIXES]:
+        raise ValueError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
+    if strays := [file for file in visible if file.suffix.lower() not in SUFFIXES]:
         warnings.warn(f"skipped {len(strays)} file(s) that are not images, such as {strays[0]}", stacklevel=2)
     return files
 

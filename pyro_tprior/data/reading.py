@@ -56,22 +56,30 @@ def _open(data: Any, schema: Schema | None, data_dir: str | os.PathLike | None) 
     if is_pandas(data):
         from .table import Table
 
+        if data.ndim == 1 and schema and len(schema.columns or ()) > 1:
+            raise ValueError("a Series is read as one column: for one row, pass frame.iloc[[i]]")
         return Table.from_frame(data.to_frame() if data.ndim == 1 else data)
     if isinstance(data, torch.Tensor):
         tensor = data.detach().cpu()
         return Dataset.from_array("the tensor", (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy())
     if np.ma.isMaskedArray(data):
         data = np.ma.filled(data.astype(float), np.nan)
-    return Dataset.from_array("the array", np.asarray(data))
+    try:
+        array = data.toarray() if hasattr(data, "toarray") else np.asarray(data)
+    except ValueError:
+        array = np.empty(0, object)
+    if array.dtype == object and not isinstance(data, np.ndarray):
+        raise ValueError(f"data must be a path, an array, a tensor or a DataFrame, not this {type(data).__name__}")
+    return Dataset.from_array("the array", array)
 
 
 def _open_path(path: Path, schema: Schema | None) -> "Dataset | Table":
     suffix = path.suffix.lower()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist (the built-in data sets are {' and '.join(BUILT_IN)})")
-    if path.is_dir():
-        from .images import read_images
+    from .images import SUFFIXES, read_images
 
+    if path.is_dir() or suffix in SUFFIXES:
         return read_images(path, schema.image_shape[2] > 1 if schema and schema.image_shape else None)
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty")

@@ -59,6 +59,7 @@ class Schema:
         if _squeezed(data.shape) not in (_squeezed(self.shape), _squeezed([self.features])):
             raise ValueError(
                 f"the model takes rows of shape {tuple(self.shape)}, but those of {data.name} have {data.shape}"
+                + (": for one row, pass x[None]" if [len(data), *data.shape] == self.shape else "")
             )
         high = data.survey.high
         if not self.pixels or (high <= 1 and data.values.dtype.kind == "u"):

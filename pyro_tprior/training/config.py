@@ -104,7 +104,7 @@ class Config:
         for name in options.keys() - kinds.keys():
             close = difflib.get_close_matches(name, kinds, 1)
             raise TypeError(f"unknown option {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
-        return {name: checked(name, kinds[name], value) for name, value in options.items() if value is not None}
+        return {name: checked(flag(name), kinds[name], value) for name, value in options.items() if value is not None}
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -113,7 +113,7 @@ class Config:
 def checked(name: str, kind: Kind, value: Any) -> Any:
     parsed = kind.parse(value)
     if parsed is None:
-        raise ValueError(f"{flag(name)} must be {kind.description}, not {value!r}")
+        raise ValueError(f"{name} must be {kind.description}, not {value!r}")
     return parsed
 
 
