@@ -84,6 +84,7 @@ def test_the_exact_kl_is_used(vae):
 
 
 def test_both_elbos_agree_in_expectation(vae):
+    vae.likelihood = tp.StudentTLikelihood(4, scale=2.0)  # Wide, so that its noise does not hide a wrong KL.
     x, weights = torch.randn(2, 4), [*vae.latent.parameters(), vae.encoder.bias]
     with torch.no_grad():
         vae.encoder.bias[:3] += 2  # Far from the prior, df matters.
@@ -97,7 +98,7 @@ def test_both_elbos_agree_in_expectation(vae):
     exact, sampled = np.array(list(estimates(TraceMeanField_ELBO))), np.array(list(estimates(Trace_ELBO)))
     error = np.hypot(stats.sem(exact), stats.sem(sampled))
     assert (np.abs(exact.mean(0) - sampled.mean(0)) < 5 * error).all()
-    assert (error < 0.1).all()
+    assert (error < 0.05).all()
 
 
 @pytest.mark.parametrize("elbo", [Trace_ELBO, TraceMeanField_ELBO])
