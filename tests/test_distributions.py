@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from pyro_tprior.distributions import DiagMultivariateStudentT, MultivariateStudentT, StudentT
+from pyro_tprior.distributions import DiagMultivariateStudentT, MultivariateNormal, MultivariateStudentT, StudentT
 
 LOC, ROOT = torch.tensor([1.0, -2.0, 0.0]), torch.tensor([[1.0, 0, 0], [0.5, 2, 0], [-1, 0.3, 0.5]])
 
@@ -35,6 +35,23 @@ def test_the_sampler_carries_dfs_gradient(make):
     df = torch.full((200_000,), 12.0, requires_grad=True)
     (gradients,) = torch.autograd.grad((make(df)[0].rsample()[:, 0] - 1).square().sum(), df)
     assert abs(gradients.mean() + 2 / (12 - 2) ** 2) < 4 * stats.sem(gradients)  # d/dν of ν/(ν−2)
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize("df", [5.0, None])
+def test_an_ill_conditioned_scale_scores_its_own_draws(df, grad):
+    root, loc = torch.randn(25, 25).tril(-1) + 1e-3 * torch.eye(25), torch.zeros(25)
+    q = MultivariateStudentT(df, loc, root) if df else MultivariateNormal(loc, scale_tril=root)
+    with torch.set_grad_enabled(grad):
+        log_probs = q.log_prob(q.rsample((2000,)))
+    assert abs(log_probs.mean() + q.entropy()) < 4 * stats.sem(log_probs)
+
+
+def test_a_detached_draws_density_has_the_score_as_its_gradient():
+    loc = torch.zeros(3, requires_grad=True)
+    q = MultivariateNormal(loc, scale_tril=torch.eye(3))
+    draw = q.sample()
+    torch.testing.assert_close(torch.autograd.grad(q.log_prob(draw), loc)[0], draw)
 
 
 def test_log_probs_df_gradient_survives_float32():

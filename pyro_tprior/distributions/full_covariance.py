@@ -27,16 +27,17 @@ class _RemembersDraw(dist.TorchDistribution):
 
     def _colour(self, noise: Tensor) -> Tensor:
         draw = self.loc + (unexpand(self.scale_tril, 2) @ noise.unsqueeze(-1)).squeeze(-1)
-        # A draw without a graph is a constant, whose density must still depend on the parameters.
-        self._draw, self._noise = (draw if draw.requires_grad else None), noise
+        self._draw, self._noise, self._has_graph = draw, noise, torch.is_grad_enabled()
         return draw
 
     def _squared_norm(self, value: Tensor) -> Tensor:
-        if value is self._draw:
+        # A draw made without a graph is a constant, whose density must still depend on the parameters.
+        if value is self._draw and (self._has_graph or not torch.is_grad_enabled()):
             return self._noise.square().sum(-1)
         if self._validate_args:
             self._validate_sample(value)
-        return whiten(unexpand(self.scale_tril, 2), value - self.loc).square().sum(-1)
+        squared_norm = whiten(unexpand(self.scale_tril, 2), value - self.loc).square().sum(-1)
+        return squared_norm.nan_to_num(math.inf, math.inf)  # An overflow may end in inf − inf.
 
 
 class MultivariateNormal(_RemembersDraw, dist.MultivariateNormal):
