@@ -102,8 +102,7 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
     choose.default_if(choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split")
-    # Adam moves every weight by about the rate, so a dense layer's output moves by that times its width.
-    choose.default("shape_lr", 10 * choose.default("lr", 2e-3 if conv else min(3e-3, 3 / data.values.shape[1])))
+    choose.default("shape_lr", 10 * choose.default("lr", 2e-3 if conv else 3e-3))
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
 
 

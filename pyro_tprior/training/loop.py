@@ -32,7 +32,7 @@ _FINAL_RATE = 0.03
 _LONG_EPOCH_SECONDS = 60
 _VALIDATION_MIN_DRAWS = 1000
 # A checkpoint waits for this multiple of what the last one took, which keeps their cost near 1%.
-_CHECKPOINT_SPACING, _CHECKPOINT_MIN_SECONDS, _CHECKPOINT_BYTES_A_SECOND = 100, 1.0, 3e8
+_CHECKPOINT_SPACING, _CHECKPOINT_MIN_SECONDS, _CHECKPOINT_BYTES_A_SECOND = 100, 1.0, 1e8
 
 Save = Callable[[dict[str, Tensor], dict[str, Any]], None]
 
