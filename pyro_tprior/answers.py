@@ -13,12 +13,13 @@ from .data import Dataset, Schema
 from .data.dataset import chunks, spool
 from .data.result import Result
 from .data.schema import as_tensor
-from .ssim import WINDOW, ssim
+from .footprint import rows_at_once
+from .seeding import seeded
+from .ssim import has_ssim, similarity
 from .vae import VAE
 
 PARTICLES = 128
 _ELBO_DRAWS = 20_000
-_SSIM_CELLS = 2**17
 
 
 class Answers:
@@ -81,7 +82,7 @@ class Answers:
     def decode(self, latents: Dataset) -> Result:
         if latents.values.shape[1] != self.vae.latent.dim:
             raise ValueError(f"z must have shape (rows, {self.vae.latent.dim}), not {(len(latents), *latents.shape)}")
-        blocks = (as_tensor(z).to(self.weight) for _, z in chunks(latents.values, inference.rows_at_once(self.vae)))
+        blocks = (as_tensor(z).to(self.weight) for _, z in chunks(latents.values, rows_at_once(self.vae)))
         with self._evaluating():
             return self._new_rows(
                 inference.decode(self.vae, z, z.new_zeros(len(z), self.schema.features)) for z in blocks
@@ -111,7 +112,7 @@ class Answers:
         return {"rows": len(data), "elbo": elbo, "rmse": rmse, **dict(zip(("ssim", "ssim_blank"), ssims))}
 
     def _samples(self, count: int, noise: bool) -> Iterator[Tensor]:
-        rows = inference.rows_at_once(self.vae)
+        rows = rows_at_once(self.vae)
         for start in range(0, count, rows):
             yield inference.sample(
                 self.vae, self.weight.new_zeros(min(rows, count - start), self.schema.features), noise
@@ -127,7 +128,7 @@ class Answers:
     ) -> np.ndarray:
         schema = self.schema.check(data)
         scale = schema.scaler(self.weight.device)
-        blocks = chunks(data.values, inference.rows_at_once(self.vae, min(particles, 16)))
+        blocks = chunks(data.values, rows_at_once(self.vae, min(particles, 16)))
         with self._evaluating(), self.vae.masking(data.survey.has_missing):
             return spool(
                 function(scale(as_tensor(raw).to(self.weight.device)).to(self.weight.dtype), raw, schema)
@@ -146,21 +147,10 @@ class Answers:
         was_training = self.vae.training
         self.vae.eval()
         try:
-            with torch.no_grad(), pyro.validation_enabled(False), inference.seeded(self.weight.device, self.seed):
+            with torch.no_grad(), pyro.validation_enabled(False), seeded(self.weight.device, self.seed):
                 yield
         finally:
             self.vae.train(was_training)
-
-
-def has_ssim(schema: Schema) -> bool:
-    return schema.pixels and schema.image_shape is not None and min(schema.image_shape[:2]) >= WINDOW
-
-
-def similarity(schema: Schema, first: Tensor, second: Tensor, data_range: float = 1.0) -> np.ndarray:
-    """Each pair of flat rows' SSIM, a few images at a time, which keeps the work in the CPU's cache."""
-    rows = len(first) if first.is_cuda else max(1, _SSIM_CELLS // first.size(1))
-    pairs = zip(schema.as_images(first).split(rows), schema.as_images(second).split(rows))
-    return _numpy(torch.cat([ssim(one, other, data_range) for one, other in pairs]))
 
 
 def _pixel_max(schema: Schema) -> float | None:

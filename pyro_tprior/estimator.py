@@ -5,8 +5,12 @@ from dataclasses import field, fields, make_dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
+
+try:
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
+except ImportError as error:
+    raise ImportError("the estimator needs scikit-learn: pip install 'scikit-learn>=1.6'") from error
 
 from .fitting import train
 from .training.config import Config

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from . import anomaly, folder
+from . import anomaly, folder, resuming
 from .data import Dataset, Schema, read
-from .data.reading import BUILT_IN
-from .folder import Recipe, RunFolder
+from .data.reading import is_built_in
+from .folder import RunFolder
+from .recipe import Recipe
 from .run import Run
 from .training import parts
 from .training.batches import Rows, split_rows
-from .training.config import Config, flag
+from .training.building import build
+from .training.config import Config
 from .training.defaults import resolve
 from .training.interrupts import leave
 from .training.limits import check_memory
@@ -65,33 +68,27 @@ def train(
     device = choose_device(given.get("device", "auto"))
     ranks = Ranks(device)
     target = None if out is None or out is NUMBERED else RunFolder(out)
-    if resume and not (target and target.path.is_dir()):
-        raise FileNotFoundError(
-            f"--resume needs --out with the run's folder{f': {out} does not exist' if target else ''}"
-        )
-    saved = ranks.from_first(partial(_saved_recipe, target, resume))
+    saved = ranks.from_first(partial(resuming.saved_recipe, target, resume))
 
     if saved:
-        recipe, own_parts = (
-            replace(saved, config=_continued(saved.config, given)),
-            parts.recover(saved.parts, own_parts),
-        )
-        dataset, device = _same_data(saved, data, data_dir), choose_device(recipe.config.device)
+        own_parts = parts.recover(saved.parts, own_parts)
+        recipe, dataset = resuming.continued(saved, given, data, data_dir)
+        device = choose_device(recipe.config.device)
     else:
         recipe, dataset = _new_recipe("ovals" if data is None else data, data_dir, Config(**given), own_parts)
     config, schema = recipe.config, recipe.schema
     split = split_rows(dataset, config.validation, config.seed)
     check_memory(config, schema, own_parts, math.ceil(min(config.batch_size, len(split[0])) / ranks.count), device)
-    vae = parts.build(config, schema, own_parts).to(device)
+    vae = build(config, schema, own_parts).to(device)
     vae.publish()
     recipe = replace(recipe, step=recipe.step or choose_mode(config, vae, len(split[0])))
     trainer = Trainer(vae, config, recipe.step, Rows(dataset, schema, device), split, ranks)
 
     if out is NUMBERED:
-        stem = NUMBERED.with_name(f"{Path(dataset.name).name.partition('.')[0]}-{config.prior}")
+        stem = folder.default_path(f"{{}}-{config.prior}", dataset.name)
         target = ranks.from_first(lambda: RunFolder.numbered(stem))
     with ExitStack() as lock:
-        if target and (state := ranks.from_first(partial(_open, target, recipe, saved is not None, lock))):
+        if target and (state := ranks.from_first(partial(resuming.claim, target, recipe, saved is not None, lock))):
             trainer.restore(*state)
         with vae.masking(dataset.survey.has_missing or bool(config.hide)):
             save = partial(target.write_state, folder.CHECKPOINT, recipe) if target else None
@@ -108,15 +105,6 @@ def train(
     return run
 
 
-def _saved_recipe(target: RunFolder | None, resume: bool) -> Recipe | None:
-    """A run that was killed before it wrote anything simply starts again."""
-    if target and resume and target.has(folder.CONFIG):
-        return target.read_recipe()
-    if target:
-        target.check_unused()
-    return None
-
-
 def _new_recipe(
     data: Any, data_dir: str | os.PathLike | None, config: Config, own_parts: parts.Parts
 ) -> tuple[Recipe, Dataset]:
@@ -131,43 +119,10 @@ def _new_recipe(
     return Recipe(config, Schema.fit(dataset, training, config.scaling), facts, parts.describe(own_parts), ""), dataset
 
 
-def _continued(config: Config, given: dict[str, Any]) -> Config:
-    changed = [name for name, value in given.items() if name not in folder.ADJUSTABLE and value != config[name]]
-    if changed:
-        listing = ", ".join(f"{flag(name)} {given[name]} (the run has {config[name]})" for name in changed)
-        raise ValueError(f"cannot resume with different options: {listing}")
-    return replace(config, **given)
-
-
-def _same_data(saved: Recipe, data: Any, data_dir: str | os.PathLike | None) -> Dataset:
-    if data is None and saved.data["source"] is None:
-        raise ValueError("this run was trained on data in memory: pass the same data to resume it")
-    dataset = read(saved.data["source"] if data is None else data, saved.schema, data_dir=data_dir)
-    if dataset.digest() != saved.data["sha256"]:
-        raise ValueError(f"cannot resume on changed data: {dataset.name} is not what the run was trained on")
-    return dataset
-
-
 def _source(data: Any) -> str | None:
-    if isinstance(data, str) and data in BUILT_IN:
+    if is_built_in(data):
         return data
     return os.path.abspath(data) if isinstance(data, (str, os.PathLike)) else None
-
-
-def _open(target: RunFolder, recipe: Recipe, resumed: bool, lock: ExitStack) -> tuple | None:
-    """Lock the folder and write its config. Gives the checkpoint, if there is one."""
-    lock.enter_context(target.locked())
-    state = None
-    if not resumed:
-        target.check_unused()
-    elif target.has(folder.CHECKPOINT):
-        state = target.read_state(folder.CHECKPOINT, recipe)
-        if recipe.config.epochs < (done := len(state[1]["history"]) + bool(state[1]["step"])):
-            raise ValueError(f"cannot resume with --epochs {recipe.config.epochs}: the run has reached epoch {done}")
-    elif target.has(folder.WEIGHTS) and target.read_state(folder.WEIGHTS, recipe)[1]["history"]:
-        raise FileNotFoundError(f"cannot resume {target.path}: it has no {folder.CHECKPOINT}")
-    target.write_json(folder.CONFIG, recipe.to_json())
-    return state
 
 
 def _finish(run: Run, dataset: Dataset, training_rows: np.ndarray, target: RunFolder | None, complete: bool) -> None:
@@ -176,6 +131,7 @@ def _finish(run: Run, dataset: Dataset, training_rows: np.ndarray, target: RunFo
     if complete:
         split, held_out = run.held_out(dataset)
         run.metrics = {"split": split, **run.answers().evaluate(held_out)}
+        _warn_of_blow_up(run, dataset)
     if target is None:
         return
     run.write_weights(target)
@@ -186,6 +142,16 @@ def _finish(run: Run, dataset: Dataset, training_rows: np.ndarray, target: RunFo
 
         target.write_json(folder.METRICS, run.metrics)
         draw_report(run, held_out, target.path / folder.REPORT)
+
+
+def _warn_of_blow_up(run: Run, dataset: Dataset) -> None:
+    """A t likelihood keeps the loss finite long after the weights have run away."""
+    if run.metrics["rmse"] > (extent := dataset.survey.high - dataset.survey.low) > 0:
+        warnings.warn(
+            f"training failed: reconstructions miss by {run.metrics['rmse']:.3g}, more than the data's whole range "
+            f"of {extent:.3g}. Try a lower --lr than {run.config.lr:g}, or more --epochs",
+            stacklevel=4,
+        )
 
 
 def _divergence(run: Run) -> DivergenceError:

@@ -1,54 +1,29 @@
 """The run folder: which files it has, who may write it, and whether what is read from it is whole."""
 
 import csv
-import hashlib
 import io
 import itertools
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from .data import Schema
-from .training.config import Config
-from .training.tensor_file import read_tensors, write_atomically, write_tensors
+from .data.atomic import write_atomically
+from .recipe import FORMAT_VERSION, Recipe
+from .tensor_file import read_tensors, write_tensors
 
-FORMAT_VERSION = 1
 CONFIG, WEIGHTS, CHECKPOINT = "config.json", "weights.safetensors", "checkpoint.safetensors"
 HISTORY, METRICS, REPORT, LOCK = "history.csv", "metrics.json", "report.png", ".lock"
 FILES = (CONFIG, WEIGHTS, CHECKPOINT, HISTORY, METRICS, REPORT)
-# The options that may differ when a run is resumed.
-ADJUSTABLE = ("epochs", "device")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What config.json holds: all that it takes to build the model and to go on training it."""
-
-    config: Config
-    schema: Schema
-    data: dict[str, Any]  # The training data's source, row counts and hash.
-    parts: dict[str, dict[str, Any]]
-    step: str
-
-    def to_json(self) -> dict[str, Any]:
-        record = asdict(self)
-        return {"format_version": FORMAT_VERSION, **record.pop("config"), **record}
-
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Recipe":
-        others = {name: record.pop(name) for name in ("data", "parts", "step")}
-        return cls(schema=Schema(**record.pop("schema")), config=Config(**Config.parse(record)), **others)
-
-    def fingerprint(self) -> str:
-        """Ties weights to the config.json that they were saved with."""
-        fixed = {name: value for name, value in self.to_json().items() if name not in ADJUSTABLE}
-        return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest()
+def default_path(pattern: str, data: str) -> Path:
+    """A folder under runs/, with the data's bare name in place of the pattern's {}."""
+    return Path("runs", pattern.replace("{}", Path(data).name.partition(".")[0]))
 
 
 class RunFolder:

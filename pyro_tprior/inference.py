@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
@@ -14,10 +12,9 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from .distributions import DiagMultivariateStudentT
+from .footprint import draws_at_once
 from .vae import VAE
 
-# Passes of about this size stay near the CPU's cache; a GPU wants larger ones.
-_PASS_BYTES = {"cpu": 2**26, "cuda": 2**30}
 _CENTER_DRAWS = 101
 _SYMMETRIC = (
     torch.distributions.Normal,
@@ -79,7 +76,7 @@ def draws(vae: VAE, x: Tensor, particles: int, from_prior: int = 0) -> Iterator[
 
     The proposal is the guide, or a mixture in which `from_prior` of the particles come from the prior.
     """
-    at_once = max(1, _PASS_BYTES[x.device.type] // (len(x) * draw_bytes(vae)))
+    at_once = draws_at_once(vae, x)
     for leader, count in ((vae.guide, particles - from_prior), (vae.model, from_prior)):
         for start in range(0, count, at_once):
             plate = pyro.plate("particles", min(at_once, count - start), dim=-2)
@@ -100,38 +97,6 @@ def _prior_particles(vae: VAE, particles: int) -> int:
     blind = vae.masks_missing and not getattr(vae.encoder, "marks_missing", False)
     # Someone else's guide may be unable to score a draw that it did not make.
     return particles // 2 if blind and type(vae).guide is VAE.guide else 0
-
-
-def rows_at_once(vae: VAE, particles: int = 1) -> int:
-    device = next(vae.parameters()).device.type
-    return max(1, _PASS_BYTES[device] // (particles * draw_bytes(vae) + posterior_bytes(vae)))
-
-
-def draw_bytes(vae: VAE) -> int:
-    """Roughly what one draw of z for one row takes to decode and score, with its gradients."""
-    widths = sum(getattr(layer, "out_features", 0) for layer in vae.modules())
-    return 48 * vae.likelihood.features + 24 * widths + 64 * vae.latent.dim
-
-
-def posterior_bytes(vae: VAE) -> int:
-    """Roughly what one row's posterior and exact KL take."""
-    dim = vae.latent.dim
-    return 4000 * dim + 100 * dim * dim * vae.latent.full_covariance
-
-
-@contextmanager
-def seeded(device: torch.device, *key: int) -> Iterator[None]:
-    """Noise that depends on `key` alone. The user's generators are put back afterwards."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        seed_noise(device, *key)
-        yield
-
-
-def seed_noise(device: torch.device, *key: int) -> None:
-    seed = int(np.random.SeedSequence([len(key), *key]).generate_state(1, np.uint64)[0])
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 def _trace(program: Callable[[Tensor], None], x: Tensor, replaying: Any = None) -> Any:

@@ -1,9 +1,8 @@
 """Modules own their tensors, and Pyro's param store mirrors them."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyro
-import torch
 from pyro.params import param_with_module_name
 from pyro.poutine.trace_messenger import TraceMessenger
 from torch import Tensor, nn
@@ -49,6 +48,19 @@ class FixedParam(nn.Module):
         return self.value
 
 
+class PublishedModule(nn.Module):
+    """A module that can show Pyro all its weights, and still be copied and pickled afterwards."""
+
+    def publish(self) -> None:
+        """Point Pyro's param store at this model's weights and df."""
+        module("tprior", self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        for weight in self.parameters():
+            vars(weight).pop("unconstrained", None)  # Pyro's weak reference, which it renews and `pickle` refuses.
+        return super().__getstate__()
+
+
 def module(name: str, network: Module) -> Module:
     """Like `pyro.module`, but a new network under an old name replaces the old one, and so it trains.
 
@@ -72,10 +84,9 @@ def module(name: str, network: Module) -> Module:
     return network
 
 
-def release(network: nn.Module) -> None:
-    """Drop the weak references that Pyro hangs on weights and that `pickle` refuses. Pyro renews them."""
-    for weight in network.parameters():
-        vars(weight).pop("unconstrained", None)
+def newest() -> list[Tensor]:
+    """The store's unconstrained tensors, the latest first."""
+    return [tensor for _, tensor in pyro.get_param_store().named_parameters()][::-1]
 
 
 def _publish(name: str, tensor: Tensor, constraint: constraints.Constraint) -> Tensor:
@@ -88,7 +99,7 @@ def _publish(name: str, tensor: Tensor, constraint: constraints.Constraint) -> T
     return pyro.param(name)
 
 
-def _check_replaceable(name: str, current: torch.Tensor) -> None:
+def _check_replaceable(name: str, current: Tensor) -> None:
     if name not in _published.get(current, ()):
         raise ValueError(
             f"the param store already holds a pyro.param({name!r}) that pyro_tprior did not make: "

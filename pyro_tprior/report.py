@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from . import plots
-from .answers import has_ssim
 from .data import Dataset
 from .plots import COLOURS, GREY, label, scatter
 from .run import Run
+from .ssim import has_ssim
 
 _ROWS, _IMAGES = 1000, 6
 

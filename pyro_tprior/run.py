@@ -11,11 +11,13 @@ from torch import Tensor
 from . import folder
 from .answers import PARTICLES, Answers
 from .data import Dataset, read
-from .data.reading import BUILT_IN
+from .data.reading import is_built_in
 from .data.result import Result
-from .folder import Recipe, RunFolder
+from .folder import RunFolder
+from .recipe import Recipe
 from .training import parts
 from .training.batches import split_rows
+from .training.building import build
 from .training.config import COUNT, DEVICE, WHOLE, checked
 from .training.ranks import choose_device
 from .vae import VAE
@@ -51,6 +53,15 @@ class Run:
 
         return pd.DataFrame(self.epochs)
 
+    @property
+    def kept_epoch(self) -> dict[str, float]:
+        """The history's row for the weights that the model has."""
+        return self.epochs[self.best_epoch - 1]
+
+    @property
+    def seconds(self) -> float:
+        return sum(row["seconds"] for row in self.epochs)
+
     def encode(self, x: Any) -> Any:
         """The centre of each row's posterior."""
         return self.answers().encode(self.read(x)).like(x)
@@ -82,13 +93,10 @@ class Run:
 
     def evaluate(self, x: Any = None, *, data_dir: str | os.PathLike | None = None) -> dict[str, Any]:
         """The ELBO, the RMSE and, for images, SSIM: on `x`, or else on the rows held out from training."""
-        if x is None and self.recipe.data["source"] is None:
-            raise ValueError("this run was trained on data in memory, so evaluate needs data")
-        source = self.recipe.data["source"] if x is None else x
-        data = self.read(source, data_dir)
-        if x is None and data.test is None and data.digest() != self.recipe.data["sha256"]:
-            raise ValueError(f"{source} has changed since training, so its held-out rows are unknown: name the data")
-        split, rows = self.held_out(data) if x is None or (isinstance(x, str) and x in BUILT_IN) else ("given", data)
+        data = self.recipe.read(x, data_dir)
+        if x is None and data.test is None and not self.recipe.was_trained_on(data):
+            raise ValueError(f"{data.name} has changed since training, so its held-out rows are unknown: name the data")
+        split, rows = self.held_out(data) if x is None or is_built_in(x) else ("given", data)
         return {"split": split, **self.answers().evaluate(rows)}
 
     def save(self, path: str | os.PathLike) -> None:
@@ -150,7 +158,7 @@ def load(path: str | os.PathLike, *, device: str = "auto", **own_parts: Any) -> 
     tensors, notes = source.read_state(folder.WEIGHTS if finished else folder.CHECKPOINT, recipe)
     if not finished:
         tensors = {name.removeprefix("best."): value for name, value in tensors.items() if name.startswith("best.")}
-    vae = parts.build(recipe.config, recipe.schema, parts.recover(recipe.parts, given))
+    vae = build(recipe.config, recipe.schema, parts.recover(recipe.parts, given))
     run = Run(vae, recipe, notes["history"], notes["best_epoch"])
     run.path, run.metrics, run.calibration = (source.path, notes.get("metrics", {}), tensors.pop(_CALIBRATION, None))
     try:

@@ -1,9 +1,24 @@
 """SSIM (Wang et al., 2004) for whole batches, as scikit-image computes it one image at a time."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from .data import Schema
+
 WINDOW = 7
+_CACHED_CELLS = 2**17
+
+
+def has_ssim(schema: Schema) -> bool:
+    return schema.pixels and schema.image_shape is not None and min(schema.image_shape[:2]) >= WINDOW
+
+
+def similarity(schema: Schema, first: Tensor, second: Tensor, data_range: float = 1.0) -> np.ndarray:
+    """Each pair of flat rows' SSIM, a few images at a time, which keeps the work in the CPU's cache."""
+    rows = len(first) if first.is_cuda else max(1, _CACHED_CELLS // first.size(1))
+    pairs = zip(schema.as_images(first).split(rows), schema.as_images(second).split(rows))
+    return torch.cat([ssim(one, other, data_range) for one, other in pairs]).cpu().numpy()
 
 
 def ssim(first: Tensor, second: Tensor, data_range: float = 1.0) -> Tensor:

@@ -2,22 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pyro
 import pyro.distributions as dist
-import torch
 from torch import Tensor, nn
 
-from . import params
-from .distributions import Resampled
-from .families import Family, StudentTFamily
+from .families import Family, amortized
 from .likelihoods import Likelihood
+from .params import PublishedModule
 
-_SEEN_DF_ROWS = 1024
 
-
-class VAE(nn.Module):
+class VAE(PublishedModule):
     """A family, a likelihood and two networks, whose ELBO is E_q log p(x | z) − KL(q(z | x) ‖ p(z)).
 
     `x` has shape `(rows, features)`, with NaN for a missing cell. A subclass may override `model` or `guide`.
@@ -30,7 +25,7 @@ class VAE(nn.Module):
         likelihood: p(x | z).
 
     Example:
-        >>> import pyro_tprior as tp
+        >>> import torch, pyro_tprior as tp
         >>> latent = tp.MVTDiag("z", dim=2)
         >>> vae = VAE(latent, nn.Linear(5, latent.num_inputs), nn.Linear(2, 5), tp.NormalLikelihood(5))
         >>> pyro.infer.TraceMeanField_ELBO().loss(vae.model, vae.guide, torch.randn(8, 5)) > 0
@@ -43,17 +38,16 @@ class VAE(nn.Module):
         super().__init__()
         self.latent, self.encoder, self.decoder, self.likelihood = latent, encoder, decoder, likelihood
         self.masks_missing = True
-        if isinstance(latent, StudentTFamily) and latent.amortized:
-            self.register_buffer("seen_df", latent.df_from(torch.zeros(_SEEN_DF_ROWS, latent.num_inputs)))
+        self.register_buffer("seen_df", amortized.initial_seen_df(latent))
 
     def model(self, x: Tensor) -> None:
-        """p(z) p(x | z)"""
+        """z ~ p(z), then x ~ p(x | z)"""
         with self.rows(x):
             z = pyro.sample(self.latent.name, self.prior())
             self.observe(self.decoder(z), x)
 
     def guide(self, x: Tensor) -> None:
-        """q(z | x)"""
+        """z ~ q(z | x)"""
         with self.rows(x):
             pyro.sample(self.latent.name, self.posterior(x))
 
@@ -62,22 +56,17 @@ class VAE(nn.Module):
         self.publish()
         return pyro.plate("data", x.shape[0], dim=-1, device=x.device)
 
-    def publish(self) -> None:
-        """Point Pyro's param store at this model's weights and df."""
-        params.module("tprior", self)
-
     def prior(self) -> dist.Distribution:
-        """p(z). An amortized df is the guide's; with no guide, it is drawn from those seen in training."""
-        if isinstance(self.latent, StudentTFamily) and self.latent.amortized:
-            return self.latent.prior(pyro.sample(f"{self.latent.name}.df", Resampled(self.seen_df)))
+        """p(z)"""
+        if amortized.applies(self.latent):
+            return amortized.prior(self.latent, self.seen_df)
         return self.latent.prior()
 
     def posterior(self, x: Tensor) -> dist.Distribution:
-        """q(z | x). An amortized df is also put in the trace, from where `prior` takes it."""
+        """q(z | x)"""
         inputs = self.encoder_outputs(x)
-        if isinstance(self.latent, StudentTFamily) and self.latent.amortized:
-            df = self.latent.df_from(inputs)
-            pyro.sample(f"{self.latent.name}.df", dist.Delta(df, event_dim=self.seen_df.dim() - 1))
+        if amortized.applies(self.latent):
+            amortized.share_df(self.latent, inputs)
         return self.latent.posterior(inputs)
 
     def encoder_outputs(self, x: Tensor) -> Tensor:
@@ -100,7 +89,3 @@ class VAE(nn.Module):
             yield
         finally:
             self.masks_missing = before
-
-    def __getstate__(self) -> dict[str, Any]:
-        params.release(self)
-        return super().__getstate__()

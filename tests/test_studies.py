@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from pyro_tprior.compare import jobs, priors, statistics
+from pyro_tprior.compare import jobs, splits, statistics
 from pyro_tprior.data import Dataset
 
 
@@ -66,7 +66,7 @@ def test_reproduce_omniglot(cli, monkeypatch):
     train, test = (Dataset.from_array("omniglot", (np.random.rand(n, 12, 12) > 0.1).astype(np.uint8)) for n in (40, 20))
     train.test = test
     monkeypatch.setattr("pyro_tprior.data.omniglot.load_omniglot", lambda data_dir: train)
-    priors._read.cache_clear()
+    splits.read_once.cache_clear()
     tables = cli("reproduce", "omniglot", "--epochs", 1, "--seeds", 2, "--out", "out")
     assert re.findall(r"\| (50|51|75|350|351) +\| [\d.]+ ±", tables) == ["50", "350", "51", "351", "75"]
     assert "a blank page" in tables and "Wilcoxon" in tables and Path("out/figure-5.png").exists()

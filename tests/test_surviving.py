@@ -14,7 +14,7 @@ from conftest import assert_same_run, python
 
 import pyro_tprior as tp
 from pyro_tprior.folder import RunFolder
-from pyro_tprior.training import loop
+from pyro_tprior.training import loop, pacing
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 OPTIONS = {"batch_size": 4, "hidden": 8}  # 34 steps an epoch, so three blocks.
@@ -61,8 +61,8 @@ def test_a_signal_saves_inside_an_epoch(rows, monkeypatch, number, exception):
 
 KILLER = """
 import os, random, signal, threading, numpy as np, pyro_tprior as tp, pyro_tprior.report
-from pyro_tprior.training import loop
-loop._CHECKPOINT_MIN_SECONDS = loop._CHECKPOINT_SPACING = 0
+from pyro_tprior.training import loop, pacing
+pacing._MIN_SECONDS = pacing._SPACING = 0
 rows, options = np.load("rows.npy"), {"batch_size": 4, "hidden": 8, "epochs": 25}
 tp.train(rows, **options).save("whole")
 os.mkdir("run")
@@ -135,7 +135,7 @@ def test_divergence_names_the_epoch_and_keeps_good_weights(prior, compile, rows,
     }
     good = tp.train(rows, epochs=2, **options)
     at_block(monkeypatch, 3, lambda trainer: next(trainer.vae.encoder.parameters()).data.fill_(np.nan))
-    monkeypatch.setattr(loop, "_CHECKPOINT_MIN_SECONDS", 0)
+    monkeypatch.setattr(pacing, "_MIN_SECONDS", 0)
     with pytest.raises(tp.DivergenceError, match=r"in epoch 3.*--lr") as error:
         tp.train(rows, out="run", epochs=5, **options)
     for run in (error.value.run, tp.load("run")):
@@ -145,6 +145,11 @@ def test_divergence_names_the_epoch_and_keeps_good_weights(prior, compile, rows,
 def test_divergence_on_the_command_line(cli_error):
     assert "in epoch 1" in cli_error("train", "--lr", 1e20, "--quiet", "--out", "run")
     assert all(weight.isfinite().all() for weight in tp.load("run").vae.parameters())
+
+
+def test_a_finite_blow_up_is_reported(rows):
+    with pytest.warns(UserWarning, match=r"training failed.*--lr than 100"):
+        tp.train(rows, epochs=3, lr=100)
 
 
 def edit_config(**changes):

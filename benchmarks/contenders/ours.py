@@ -6,10 +6,10 @@ from workloads import LEARNING_RATE
 from pyro_tprior.data import Schema, read
 from pyro_tprior.families import get_family
 from pyro_tprior.training.batches import Rows, split_rows
+from pyro_tprior.training.building import build
 from pyro_tprior.training.config import Config
 from pyro_tprior.training.defaults import resolve
 from pyro_tprior.training.loop import Trainer
-from pyro_tprior.training.parts import build
 from pyro_tprior.training.ranks import Ranks
 
 

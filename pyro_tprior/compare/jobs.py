@@ -16,11 +16,12 @@ import torch
 from tqdm import tqdm
 
 from ..data import Dataset
+from ..data.atomic import write_atomically
+from ..families import StudentTFamily, get_family
 from ..fitting import train
 from ..folder import RunFolder
 from ..run import Run
 from ..training import parts
-from ..training.tensor_file import write_atomically
 
 RESULTS = "results.jsonl"
 
@@ -36,6 +37,12 @@ class Job:
     @property
     def name(self) -> str:
         return "_".join(f"{key}-{value}" for key, value in self.labels.items())
+
+
+def for_prior(prior: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options for one prior of several: a Gaussian one gets none about df."""
+    has_df = issubclass(get_family(prior), StudentTFamily)
+    return {name: value for name, value in options.items() if has_df or name not in ("df", "df_min")} | {"prior": prior}
 
 
 class Study:

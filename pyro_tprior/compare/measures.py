@@ -32,11 +32,11 @@ def measure(run: Run, data: Dataset) -> dict[str, Any]:
     if not run.vae.latent.amortized:
         spaced = test.subset(np.arange(0, len(test), test.values.size // _LOG_PROB_CELLS + 1))
         measures["log_prob"] = float(answers.log_prob(spaced).values.mean())
-    if "df" in (kept := run.epochs[run.best_epoch - 1]):
-        measures["df"] = kept["df"]
+    if "df" in run.kept_epoch:
+        measures["df"] = run.kept_epoch["df"]
     return measures | {
         "active_units": int((answers.encode(test).values.var(0) > _ACTIVE_VARIANCE).sum()),
         "parameters": sum(weight.numel() for weight in run.vae.parameters()),
-        "seconds": sum(row["seconds"] for row in run.epochs),
+        "seconds": run.seconds,
         "test_over_train": len(test) / len(data),
     }

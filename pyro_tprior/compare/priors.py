@@ -3,22 +3,19 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ..data import Dataset, read
-from ..families import PAPER_PRIORS, StudentTFamily, get_family
-from ..training.batches import split_rows
+from ..data import read
+from ..families import PAPER_PRIORS, get_family
 from ..training.config import Config
 from ..training.defaults import resolve
-from .jobs import Job, Study
+from .jobs import Job, Study, for_prior
 from .measures import measure
 from .presenting import comparison, draw_comparison
+from .splits import load_split, read_once
 
-_TEST_SHARE = 0.2
 _CHECKPOINT_FROM_CELLS = 10**6
 
 
@@ -47,13 +44,10 @@ def compare(
         **options: As for `train`. `df` and `df_min` go to the t priors only.
     """
     given, priors = Config.parse(options), list(dict.fromkeys(prior.lower() for prior in priors))
-    source = (
-        data
-        if isinstance(data, (str, os.PathLike))
-        else replace(read(data, exclude=given.get("exclude", ())), table=None)
-    )
-    load = partial(load_split, source, tuple(given.pop("exclude", ())), data_dir)
-    _read.cache_clear()
+    exclude = tuple(given.pop("exclude", ()))
+    source = data if isinstance(data, (str, os.PathLike)) else replace(read(data, exclude=exclude), table=None)
+    load = partial(load_split, source, exclude, data_dir)
+    read_once.cache_clear()
     whole = load(None)
     for prior in priors:  # So that a conflict is reported at once, and not by a worker.
         resolve(Config(**for_prior(prior, given)), whole, get_family(prior))
@@ -76,22 +70,3 @@ def compare(
     study.write_text("results.csv", results.drop(columns="name").to_csv(index=False))
     draw_comparison(results, overlap, Path(out, "comparison.png"))
     return summary
-
-
-def for_prior(prior: str, options: dict[str, Any]) -> dict[str, Any]:
-    has_df = issubclass(get_family(prior), StudentTFamily)
-    return {name: value for name, value in options.items() if has_df or name not in ("df", "df_min")} | {"prior": prior}
-
-
-def load_split(source: Any, exclude: tuple[str, ...], data_dir: Any, seed: int | None) -> Dataset:
-    data = source if isinstance(source, Dataset) else _read(source, exclude, data_dir)
-    if seed is None or data.test is not None:
-        return data
-    train, test = (data.subset(np.sort(rows)) for rows in split_rows(data, _TEST_SHARE, seed))
-    train.test = test
-    return train
-
-
-@lru_cache(maxsize=1)
-def _read(source: Any, exclude: tuple[str, ...], data_dir: Any) -> Dataset:
-    return read(source, exclude=exclude, data_dir=data_dir)

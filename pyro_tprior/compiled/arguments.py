@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import internals
-from .recorder import NotStaticError
+from .guards import NotStaticError
 
 
 class Arguments:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro
 import torch
@@ -10,11 +10,12 @@ from pyro import poutine
 from pyro.infer import SVI, Trace_ELBO
 from torch import Tensor
 
-from .. import internals
+from .. import internals, params
 from . import replay
 from .arguments import Arguments
 from .factored import Gradient, dense
-from .recorder import NotStaticError, Recorder, Recording, record, rehearsal, storage
+from .guards import NotStaticError
+from .recorder import Recorder, Recording, record, rehearsal, storage
 
 # Rounding moves a gradient by far less than this share of its norm; a wrong one is off by far more.
 _TOLERANCE = 2e-3
@@ -24,6 +25,14 @@ class HiddenStateError(RuntimeError):
     """The model or guide depends on Python state that changes, which a replayed step would miss."""
 
 
+class Weights(NamedTuple):
+    """What one recording found to differentiate."""
+
+    names: list[str]  # Of every `pyro.param` that was read.
+    params: list[Tensor]  # Those that have a gradient, for the optimiser.
+    others: list[Tensor]  # Leaves outside the param store, whose gradients accumulate as under `backward`.
+
+
 class Program:
     """Records on construction. Raises `NotStaticError` unless the replay gives what plain SVI gives."""
 
@@ -31,7 +40,7 @@ class Program:
         self.svi, self.objective = svi, objective
         self.steps = 0
         self.like = _prototype(arguments)
-        self.recording = self._record(arguments)
+        self.recording, self.weights = self._record(arguments)
         if recheck:
             self.recheck(arguments)
         self.state = self._state()
@@ -39,12 +48,13 @@ class Program:
         self._verify(self.replay, arguments)
 
     def __call__(self, arguments: Arguments) -> tuple[Tensor, list[Gradient]]:
-        """The loss, and the gradients of `self.params`."""
+        """The loss, and the gradients of `self.weights.params`."""
         self.steps += 1
         loss, *grads = self.replay(arguments.tensors(self.like))
-        for leaf, grad in zip(self.leaves[len(self.params) :], grads[len(self.params) :]):
+        count = len(self.weights.params)
+        for leaf, grad in zip(self.weights.others, grads[count:]):
             leaf.grad = dense(grad).clone() if leaf.grad is None else leaf.grad + dense(grad)
-        return loss, grads[: len(self.params)]
+        return loss, grads[:count]
 
     def matches_modes(self) -> bool:
         return all(module.training == mode for module, mode in self.recording.modes.items())
@@ -55,7 +65,7 @@ class Program:
 
     def recheck(self, arguments: Arguments) -> None:
         """Record again, and stop if a single operator or number differs."""
-        reason = self.recording.difference(self._record(arguments))
+        reason = self.recording.difference(self._record(arguments)[0])
         if reason:
             raise HiddenStateError(
                 f"the model or guide depends on Python state that changes: {reason}. "
@@ -79,27 +89,26 @@ class Program:
             warnings.warn(f"the step could not be {description}, so it runs without that: {cause}", stacklevel=2)
 
     def _state(self) -> list:
-        stored = [id(internals.stored(name)) for name in self.names]
+        stored = [id(internals.stored(name)) for name in self.weights.names]
         return stored + [(tensor.data_ptr(), tensor.requires_grad) for tensor in self.recording.captured]
 
-    def _record(self, arguments: Arguments) -> Recording:
+    def _record(self, arguments: Arguments) -> tuple[Recording, Weights]:
         # Fresh aliases keep an argument apart from the same tensor reached another way.
         tensors = [tensor.detach() for tensor in arguments.tensors(self.like)]
         args, kwargs = arguments.replaced(tensors)
 
-        def loss_and_grads(recorder: Recorder) -> list[Tensor]:
+        def loss_and_grads(recorder: Recorder) -> tuple[list[Tensor], Weights]:
             with poutine.trace(param_only=True) as capture:
                 loss = self._loss(args, kwargs)
             sites = capture.trace.nodes
-            params = dict.fromkeys(site["value"].unconstrained() for site in sites.values())
-            leaves = [t for t in dict.fromkeys([*params, *recorder.captured]) if t.requires_grad and t.is_leaf]
+            stored = dict.fromkeys(site["value"].unconstrained() for site in sites.values())
+            leaves = [t for t in dict.fromkeys([*stored, *recorder.captured]) if t.requires_grad and t.is_leaf]
             if not (isinstance(loss, Tensor) and loss.requires_grad):
                 raise NotStaticError("its loss is not a tensor with a gradient")
             grads = torch.autograd.grad(loss, leaves, allow_unused=True)
             used = {leaf: grad for leaf, grad in zip(leaves, grads) if grad is not None}
-            self.names, self.leaves = list(sites), list(used)
-            self.params = [leaf for leaf in used if leaf in params]
-            return [loss, *_own_memory(used, recorder.arguments + recorder.captured)]
+            weights = Weights(list(sites), [t for t in used if t in stored], [t for t in used if t not in stored])
+            return [loss, *_own_memory(used, recorder.arguments + recorder.captured)], weights
 
         with rehearsal([self.like, *tensors]), pyro.validation_enabled(False):
             return record(loss_and_grads, tensors)
@@ -128,22 +137,22 @@ class Program:
             raise NotStaticError("its replay did not give plain SVI's loss and gradients")
 
     def _plain(self, arguments: Arguments) -> list[Tensor]:
-        kept = [leaf.grad for leaf in self.leaves]
+        leaves = self.weights.params + self.weights.others
+        kept = [leaf.grad for leaf in leaves]
         try:
-            for leaf in self.leaves:
+            for leaf in leaves:
                 leaf.grad = None
             loss = self.svi.loss_and_grads(self.svi.model, self.svi.guide, *arguments.args, **arguments.kwargs)
-            grads = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in self.leaves]
+            grads = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
             return [torch.as_tensor(loss, device=self.like.device).detach(), *grads]
         finally:
-            for leaf, grad in zip(self.leaves, kept):
+            for leaf, grad in zip(leaves, kept):
                 leaf.grad = grad
 
 
 def _prototype(arguments: Arguments) -> Tensor:
     """An empty tensor with the dtype and device in which the program computes."""
-    stored = [tensor for _, tensor in pyro.get_param_store().named_parameters()]
-    tensors = [leaf for leaf in arguments.leaves + stored[::-1] if isinstance(leaf, Tensor)]
+    tensors = [leaf for leaf in arguments.leaves + params.newest() if isinstance(leaf, Tensor)]
     return next((tensor.new_empty(0) for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
 
 

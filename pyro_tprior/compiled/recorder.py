@@ -1,26 +1,22 @@
-"""Records the torch operators that a function runs as a flat graph, and notices what a graph cannot hold."""
+"""Records the torch operators that a function runs as a flat graph."""
 
-import inspect
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import getitem
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, fx, nn
-from torch.overrides import TorchFunctionMode
 
 from .. import internals
+from .guards import ValueReadGuard, refuse_dynamic_shape, refuse_value_read
 
 aten = torch.ops.aten
+Notes = TypeVar("Notes")
 _VIEWS = {aten.detach.default, aten.alias.default, aten.expand.default, aten.view.default}
-
-
-class NotStaticError(Exception):
-    """The function cannot be replayed from a fixed graph. The message says why."""
 
 
 class Layout(NamedTuple):
@@ -77,26 +73,21 @@ def rehearsal(tensors: Sequence[Tensor], written: Sequence[Tensor] = ()) -> Iter
                 tensor.detach().copy_(backup)
 
 
-def record(function: Callable[["Recorder"], Sequence[Tensor | None]], arguments: list[Tensor]) -> Recording:
-    """Run `function` and record it. Whatever it writes into outside tensors is undone."""
+def record(
+    function: Callable[["Recorder"], tuple[Sequence[Tensor], Notes]], arguments: list[Tensor]
+) -> tuple[Recording, Notes]:
+    """Record `function`, which gives the graph's outputs and any notes. Its writes to outside tensors are undone."""
     recorder = Recorder(arguments)
     randomness = _other_randomness()
     try:
-        with internals.watch_training_flags() as modes, _ValueReadGuard(), recorder:
-            outputs = function(recorder)
+        with internals.watch_training_flags() as modes, ValueReadGuard(), recorder:
+            outputs, notes = function(recorder)
     finally:
         for tensor, backup in recorder.backups.items():
             tensor.detach().copy_(backup)
-    graph = recorder.finish(outputs)
-    return Recording(
-        graph,
-        arguments,
-        recorder.captured,
-        recorder.constants,
-        list(recorder.backups),
-        modes,
-        randomness != _other_randomness(),
-    )
+    inputs = arguments, recorder.captured, recorder.constants
+    drew = randomness != _other_randomness()
+    return Recording(recorder.finish(outputs), *inputs, list(recorder.backups), modes, drew), notes
 
 
 def _other_randomness() -> tuple:
@@ -124,10 +115,9 @@ class Recorder(internals.OperatorMode):
             self._bind(args[0], self.graph.call_function(aten.clone.default, (constant,)))
             return args[0]
         if torch.Tag.data_dependent_output in op.tags:
-            _refuse_value_read()
+            refuse_value_read()
             return op(*args, **kwargs)
-        if _has_dynamic_shape(op, args, kwargs):
-            raise NotStaticError(f"the shape that {op} returns depends on a tensor's values ({_caller()})")
+        refuse_dynamic_shape(op, args, kwargs)
         node_args, node_kwargs = internals.map_only(Tensor, self._node, (args, kwargs))
         written = internals.written_arguments(op, args, kwargs)
         for tensor in written:
@@ -142,8 +132,8 @@ class Recorder(internals.OperatorMode):
         self._bind(result, node)
         return result
 
-    def finish(self, outputs: Sequence[Tensor | None]) -> fx.Graph:
-        self.graph.output([self._node(output) for output in outputs if output is not None])
+    def finish(self, outputs: Sequence[Tensor]) -> fx.Graph:
+        self.graph.output([self._node(output) for output in outputs])
         for tensor in reversed(self.arguments + self.captured + self.constants):
             first = next(iter(self.graph.nodes))
             if first is not (placeholder := self.placeholders[tensor]):
@@ -185,38 +175,3 @@ def has_effect(node: fx.Node) -> bool:
 
 def storage(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
-
-
-def _has_dynamic_shape(op: Any, args: tuple, kwargs: dict) -> bool:
-    if op is aten.index.Tensor:
-        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
-    return torch.Tag.dynamic_output_shape in op.tags and kwargs.get("output_size") is None
-
-
-class _ValueReadGuard(TorchFunctionMode):
-    """`tolist` and `numpy` read values without running an operator."""
-
-    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", None) in ("numpy", "tolist", "__array__"):
-            _refuse_value_read()
-        return function(*args, **(kwargs or {}))
-
-
-def _outside_frames() -> Iterator[Any]:
-    frame = inspect.currentframe()
-    while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if module not in (__name__, internals.__name__) and not module.startswith(("torch._", "torch.overrides")):
-            yield frame
-        frame = frame.f_back
-
-
-def _caller() -> str:
-    frame = next(_outside_frames())
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
-
-
-def _refuse_value_read() -> None:
-    frame = next(_outside_frames())
-    if not internals.only_reports(frame.f_globals.get("__name__", ""), frame.f_code.co_name):
-        raise NotStaticError(f"it reads a tensor's value, as a branch or .item() does ({_caller()})")

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from .. import internals
 from .arguments import Arguments
+from .guards import NotStaticError
 from .program import HiddenStateError, Program
-from .recorder import NotStaticError
 from .update import update
 
 RECHECK_EVERY = 512
@@ -100,7 +100,7 @@ class CompiledSVI(SVI):
         if program.steps == self.fuse_after:
             program.accelerate(arguments, self.cuda_graph)
         loss, grads = program(arguments)
-        update(self.optim, program.params, grads)
+        update(self.optim, program.weights.params, grads)
         self.replayed_steps += 1
         return loss
 
@@ -114,6 +114,7 @@ class CompiledSVI(SVI):
             signature.programs, signature.plain_steps = [], 0
         for program in signature.programs:
             if program.matches_modes():
+                # By its own count too, or a program that is used on odd steps alone would never be checked.
                 if self.recheck and (_is_check(program.steps + 2) or _is_check(self._steps)):
                     self._recheck(program, arguments)
                 return program

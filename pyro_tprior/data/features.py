@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from . import cells
 from .dataset import Dataset, chunks, spool
+from .listing import listed
 from .table import Table
 
 _SAMPLE_CELLS = 2000
@@ -16,9 +17,9 @@ _COUNTER_MIN_ROWS, _TOTALS_MIN_ROWS = 8, 4
 def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
     """The numeric columns, less the excluded ones and those that only number the rows."""
     if unknown := [name for name in exclude if name not in table.names]:
-        raise ValueError(f"cannot exclude {unknown[0]!r}: the columns of {table.origin} are {_list(table.names)}")
-    carried = {}
-    for name, column in zip(table.names, _samples(table)):
+        raise ValueError(f"cannot exclude {unknown[0]!r}: the columns of {table.origin} are {listed(table.names)}")
+    carried, samples = {}, _samples(table)
+    for name, column in zip(table.names, samples):
         if name in exclude:
             carried[name] = "excluded"
         elif not cells.is_numeric(column):
@@ -26,7 +27,7 @@ def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
         elif cells.is_code(column):
             carried[name] = "code"
     names = [name for name in table.names if name not in carried]
-    values = _read(table, names) if names else np.empty((0, 0))
+    values = _read(table, names, samples) if names else np.empty((0, 0))
     head = np.array(values[: 10 * _SAMPLE_CELLS])
     for index, name in enumerate(names):
         if np.isnan(head[:, index]).all() and np.isnan(values[:, index]).all():
@@ -35,8 +36,7 @@ def choose_features(table: Table, exclude: Sequence[str] = ()) -> Dataset:
             carried[name] = "row number"
     kept = [index for index, name in enumerate(names) if name not in carried]
     if not kept:
-        reasons = _list([f"{name} ({reason})" for name, reason in carried.items()])
-        raise ValueError(f"{table.origin} has no numeric column to model: {reasons}")
+        raise ValueError(f"{table.origin} has no numeric column to model: {listed(carried)}")
     if len(kept) < len(names):
         values = spool(chunk[:, kept] for _, chunk in chunks(values))
     if _ends_in_totals(values):
@@ -49,8 +49,8 @@ def select_features(table: Table, names: list[str], all_names: list[str]) -> Dat
     if not table.has_header and len(table.names) in (len(all_names), len(names)):
         table.names = all_names if len(table.names) == len(all_names) else names
     if missing := [name for name in names if name not in table.names]:
-        raise ValueError(f"{table.origin} lacks the column(s) {_list(missing)}, which the model was trained on")
-    return Dataset(table.origin, _read(table, names), (len(names),), names, table=table)
+        raise ValueError(f"{table.origin} lacks the column(s) {listed(missing)}, which the model was trained on")
+    return Dataset(table.origin, _read(table, names, _samples(table)), (len(names),), names, table=table)
 
 
 def _samples(table: Table) -> list[pa.Array]:
@@ -63,9 +63,8 @@ def _samples(table: Table) -> list[pa.Array]:
     return [column[:: len(column) // _SAMPLE_CELLS + 1] for column in filled]
 
 
-def _read(table: Table, names: list[str]) -> np.ndarray:
+def _read(table: Table, names: list[str], samples: list[pa.Array]) -> np.ndarray:
     positions = [table.names.index(name) for name in names]
-    samples = _samples(table)
     decimal_comma = cells.uses_decimal_comma([samples[position] for position in positions], table.comma_is_decimal)
 
     def blocks() -> Iterator[np.ndarray]:
@@ -107,7 +106,3 @@ def _ends_in_totals(values: np.ndarray) -> bool:
         return False
     totals = sum(np.nansum(chunk, 0) for _, chunk in chunks(values[:-1]))
     return bool(np.isclose(last, totals, rtol=1e-6, atol=0)[~np.isnan(last)].all())
-
-
-def _list(names: Sequence[str]) -> str:
-    return ", ".join(names[:20]) + (f" and {len(names) - 20} more" if len(names) > 20 else "")

@@ -37,6 +37,10 @@ def read(
     return source
 
 
+def is_built_in(data: Any) -> bool:
+    return isinstance(data, str) and data in BUILT_IN
+
+
 def is_pandas(data: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(data, (pandas.DataFrame, pandas.Series))

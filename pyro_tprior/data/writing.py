@@ -11,6 +11,7 @@ import pyarrow as pa
 from PIL import Image
 
 from . import cells
+from .atomic import replacing
 from .dataset import chunks
 from .result import Result
 from .schema import image_shape
@@ -35,8 +36,7 @@ def write(result: Result, path: Path) -> None:
     """The file appears whole or not at all."""
     suffix = next(suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix))
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{suffix}")
-    try:
+    with replacing(path, f"{os.getpid()}{suffix}") as partial:
         if suffix == ".npy":
             np.save(partial, result.array)
         elif suffix == ".npz":
@@ -45,9 +45,6 @@ def write(result: Result, path: Path) -> None:
             _contact_sheet(result).save(partial)
         else:
             _write_table(result, partial, _TEXT.get(suffix))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def record_batches(result: Result) -> Iterator[pa.RecordBatch]:

@@ -11,17 +11,16 @@ import torch
 from scipy import stats
 from skimage.metrics import structural_similarity
 
-from .. import plots
-from ..answers import similarity
-from ..compare.jobs import Job, Study
+from ..compare.jobs import Job, Study, for_prior
 from ..compare.measures import measure
 from ..compare.presenting import comparison, draw_comparison, markdown, summary_table
-from ..compare.priors import for_prior, load_split
+from ..compare.splits import load_split
 from ..data import Dataset, Schema
 from ..data.dataset import chunks
 from ..families import PAPER_PRIORS, BatchStudentT, get_family
 from ..run import Run
-from . import PINNED
+from ..ssim import similarity
+from . import PINNED, omniglot_figure
 
 EPOCHS = 1000
 _OPTIONS = PINNED | {
@@ -83,7 +82,8 @@ def reproduce(
     text += summary_table(results, ["prior"], {"outputs": "encoder outputs", "seconds": "training seconds"}, 0.0)
     text += f"\n## Tests over images, first seed\n\n{_image_tests(first)}\n## Tests over seeds\n\n{summary}"
     study.write_text("tables.md", text + tests)
-    _draw_figure_5(study, data, first, baselines)
+    assert data.test is not None
+    omniglot_figure.draw(first, _examples(data.test).reshape(-1, *data.shape), baselines, study.path / "figure-5.png")
     if seeds > 1:
         draw_comparison(results, 0.0, study.path / "comparison.png")
     return text
@@ -137,7 +137,7 @@ def _baselines(data: Dataset) -> pd.DataFrame:
     )
 
 
-def _image_tests(first: dict[str, dict[str, np.ndarray]]) -> str:
+def _image_tests(first: omniglot_figure.Arrays) -> str:
     """The last prior against each other. Both tests treat one training run as if it were the prior."""
     *others, last = first
     rows = []
@@ -152,27 +152,3 @@ def _image_tests(first: dict[str, dict[str, np.ndarray]]) -> str:
             ]
         )
     return markdown(["pair", "SSIM difference", "p, Mann-Whitney (unpaired)", "p, Wilcoxon (paired)"], rows)
-
-
-def _draw_figure_5(
-    study: Study, data: Dataset, first: dict[str, dict[str, np.ndarray]], baselines: pd.DataFrame
-) -> None:
-    assert data.test is not None
-    figure = plots.figure(12, 4.6)
-    spread, pictures = figure.subplots(1, 2)
-    violins = spread.violinplot([arrays["by_image"] for arrays in first.values()], showmeans=True, showextrema=False)
-    violins["cmeans"].set_color("black")
-    for body, colour in zip(violins["bodies"], plots.COLOURS):  # type: ignore[call-overload]
-        body.set(facecolor=colour, alpha=0.7)
-    for row, style in zip(baselines.itertuples(), ("--", ":")):
-        spread.axhline(row.ssim, color="black", linestyle=style, linewidth=1, label=f"{row.prior}: {row.ssim:.3f}")
-    spread.set_xticks(
-        range(1, len(first) + 1), [f"{prior}\n{each['by_image'].mean():.3f}" for prior, each in first.items()]
-    )
-    spread.legend(frameon=False, ncols=2, loc="lower center")
-    plots.label(spread, "SSIM of each test image, and its mean", y="SSIM")
-    columns = np.stack([_examples(data.test), *(arrays["examples"] / 255 for arrays in first.values())], axis=1)
-    plots.show_images(pictures, columns.reshape(_EXAMPLES, -1, 1, *data.shape))
-    pictures.set_xticks((np.arange(len(first) + 1) + 0.5) * (data.shape[1] + 2), ["original", *first])
-    pictures.set_title("Four random test characters", fontsize=11)
-    plots.save(figure, study.path / "figure-5.png", dpi=150)

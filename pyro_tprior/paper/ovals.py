@@ -13,15 +13,14 @@ import torch
 from torch import Tensor
 
 from ..compare import statistics
-from ..compare.jobs import Job, Study
+from ..compare.jobs import Job, Study, for_prior
 from ..compare.measures import measure
 from ..compare.presenting import estimate, markdown, pairs_of, summary_table
-from ..compare.priors import for_prior
 from ..data import Dataset
 from ..data.ovals import load_ovals
 from ..families import PAPER_PRIORS, MVNDiag, StudentTFamily, get_family
-from ..inference import seeded
 from ..run import Run
+from ..seeding import seeded
 from ..vae import VAE
 from . import PINNED, ovals_figures
 

@@ -15,7 +15,7 @@ _PANEL_INCHES = 2.25
 
 def draw(study: Study, sigmas: pd.DataFrame, priors: pd.DataFrame) -> None:
     rows = {
-        f"σ scales the {reading},\n{_biases(bias)}": {
+        f"σ: {reading},\n{_biases(bias)}": {
             f"σ = {sigma:g}": runs for sigma, runs in group.groupby("sigma", sort=False)
         }
         for (reading, bias), group in sigmas.groupby(["reading", "bias"], sort=False)
@@ -61,13 +61,14 @@ def _reconstructions(study: Study, rows: dict[str, dict[str, pd.DataFrame]]) -> 
 def _latents(study: Study, panels: dict[str, pd.DataFrame]) -> Figure:
     figure = plots.figure(_PANEL_INCHES * len(panels), 2.2 * _PANEL_INCHES)
     grid = figure.subplots(2, len(panels), sharex=True, sharey=True)
-    for (top, bottom), (prior, runs) in zip(grid.T, panels.items()):
-        arrays = study.arrays(runs.name.iloc[0])
+    first_split = {prior: study.arrays(runs.name.iloc[0]) for prior, runs in panels.items()}
+    reach = 1.05 * max(np.abs(arrays["posterior"]).max() for arrays in first_split.values())
+    for (top, bottom), (prior, arrays) in zip(grid.T, first_split.items()):
         plots.scatter(top, arrays["prior"], color=plots.GREY)
         _clusters(bottom, arrays["posterior"])
         first = top is grid[0, 0]
         plots.label(top, prior, y="prior p(z)\nz₂" if first else "")
         plots.label(bottom, x="z₁", y="aggregate posterior q(z)\nz₂" if first else "")
-        top.set(xlim=(-5, 5), ylim=(-5, 5))
-    figure.suptitle("No biases, amortized df", fontsize=11)
+        top.set(xlim=(-reach, reach), ylim=(-reach, reach))
+    figure.suptitle("Draws from each prior, and one z a test row, by cluster (no biases, amortized df)", fontsize=11)
     return figure

@@ -6,9 +6,10 @@ import psutil
 import torch
 
 from ..data import Schema
-from ..inference import draw_bytes, posterior_bytes
+from ..footprint import draw_bytes, posterior_bytes
+from .building import build
 from .config import Config
-from .parts import Parts, build
+from .parts import Parts
 
 # Copies of each weight: itself, its gradient, Adam's two moments, the best so far, and those in a checkpoint.
 _WEIGHT_COPIES = 12

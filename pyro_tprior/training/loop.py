@@ -1,4 +1,4 @@
-"""The training loop: epochs, the schedule, validation, early stopping and checkpoints."""
+"""The training loop: epochs, the schedule, early stopping, and the state that a checkpoint holds."""
 
 import math
 import time
@@ -14,15 +14,15 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..families import StudentTFamily
-from ..inference import rows_at_once, seed_noise, seeded
+from ..seeding import seed_noise, seeded
 from ..vae import VAE
 from .augment import augment
 from .batches import Rows
 from .config import Config
 from .interrupts import Interrupts
-from .objective import ELBOS
+from .monitoring import median_df, validation_loss
 from .optimizer import JointAdam
+from .pacing import Pace
 from .ranks import Ranks
 from .steps import Stepper
 
@@ -30,9 +30,6 @@ from .steps import Stepper
 _BLOCK_STEPS = 16
 _FINAL_RATE = 0.03
 _LONG_EPOCH_SECONDS = 60
-_VALIDATION_MIN_DRAWS = 1000
-# A checkpoint waits for this multiple of what the last one took, which keeps their cost near 1%.
-_CHECKPOINT_SPACING, _CHECKPOINT_MIN_SECONDS, _CHECKPOINT_BYTES_A_SECOND = 100, 1.0, 1e8
 
 Save = Callable[[dict[str, Tensor], dict[str, Any]], None]
 
@@ -63,7 +60,7 @@ class Trainer:
         self.progress = Progress(planned_epochs=config.epochs)
         self.diverged = False
         self.signal = 0
-        self._next_save = 0.0
+        self.pace = Pace(sum(tensor.nbytes for tensor in self.tensors().values()))
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything that training changes, as the live tensors."""
@@ -84,7 +81,6 @@ class Trainer:
 
     def fit(self, save: Save | None = None, show_progress: bool = False) -> None:
         """Train until done, diverged or signalled, and leave the best weights in the VAE."""
-        self._schedule_save(sum(tensor.nbytes for tensor in self.tensors().values()) / _CHECKPOINT_BYTES_A_SECOND)
         bar = tqdm(
             total=self.config.epochs * self.batches,
             initial=len(self.progress.history) * self.batches + self.progress.step,
@@ -130,7 +126,7 @@ class Trainer:
         bar.update(steps)
         # A checkpoint makes a GPU wait, so there only a long epoch is interrupted for one.
         may_pause = not self.sums.is_cuda or not self.progress.step or self.progress.seconds > _LONG_EPOCH_SECONDS
-        self.signal, due = self.ranks.highest(interrupts.received, may_pause and time.monotonic() > self._next_save)
+        self.signal, due = self.ranks.highest(interrupts.received, may_pause and self.pace.is_due)
         if save and (due or self.signal):
             self.diverged = self.diverged or not self._is_finite()
             if not self._is_done():
@@ -170,9 +166,9 @@ class Trainer:
         objective, reconstruction = (self.sums / len(self.training_rows)).tolist()
         kl = (objective - reconstruction) / kl_weight
         row = {"epoch": len(progress.history) + 1, "seconds": progress.seconds, "loss": reconstruction + kl}
-        row |= {"reconstruction": reconstruction, "kl": kl} | self._df()
+        row |= {"reconstruction": reconstruction, "kl": kl} | median_df(self.vae.eval(), self.rows, self.training_rows)
         if len(self.validation_rows):
-            row["validation_loss"] = self._validation_loss()
+            row["validation_loss"] = validation_loss(self.vae, self.config, self.rows, self.validation_rows, self.ranks)
         self.diverged = not (self._is_finite() and all(map(math.isfinite, row.values())))
         if self.diverged:
             return
@@ -188,37 +184,6 @@ class Trainer:
     def _is_finite(self) -> bool:
         return bool(sum((weight.sum() for weight in self.optimizer.weights), self.sums.sum()).isfinite())
 
-    @torch.no_grad()
-    def _df(self) -> dict[str, float]:
-        """The median df over latent units and, where it is amortized, over a sample of rows."""
-        latent = self.vae.eval().latent
-        if not isinstance(latent, StudentTFamily):
-            return {}
-        if not latent.amortized:
-            return {"df": float(latent.df.quantile(0.5))}
-        seen = self.vae.seen_df
-        index = self.rows.index(self.training_rows[: len(seen)]).split(rows_at_once(self.vae))
-        df = torch.cat([latent.df_from(self.vae.encoder_outputs(self.rows.take(each))) for each in index])
-        seen.copy_(df[torch.arange(len(seen), device=df.device) % len(df)])
-        return {"df": float(df.median())}
-
-    @torch.no_grad()
-    def _validation_loss(self) -> float:
-        """−ELBO a row, with the same noise every epoch, so that a change is the model's."""
-        rows = self.ranks.share(self.rows.index(self.validation_rows))
-        draws = min(16, math.ceil(_VALIDATION_MIN_DRAWS / len(self.validation_rows)))
-        elbo = ELBOS[self.config.elbo](draws, self.rows.device)
-        seed_noise(self.rows.device, self.config.seed, self.ranks.rank)
-        with pyro.validation_enabled(False):
-            for index in rows.split(max(1, rows_at_once(self.vae) // draws)) if len(rows) else ():
-                elbo.differentiable_loss(self.vae.model, self.vae.guide, self.rows.take(index))
-        self.ranks.sum_all([elbo.sums])
-        return float(elbo.sums[0]) / len(self.validation_rows)
-
     def _save(self, save: Save) -> None:
-        start = time.monotonic()
-        self.ranks.from_first(lambda: save(self.tensors(), vars(self.progress)))
-        self._schedule_save(time.monotonic() - start)
-
-    def _schedule_save(self, cost: float) -> None:
-        self._next_save = time.monotonic() + max(_CHECKPOINT_MIN_SECONDS, _CHECKPOINT_SPACING * cost)
+        with self.pace.saving():
+            self.ranks.from_first(lambda: save(self.tensors(), vars(self.progress)))

@@ -1,17 +1,13 @@
-"""Builds the VAE that a config describes, with any of the user's own parts in place of ours."""
+"""The user's own parts of a model: taken from the options, named in a run folder, and found again."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import nn
 
-from ..compiled.matmul import SPARSE_MAX_DENSITY
-from ..data import Schema
 from ..families import Family, get_family
-from ..likelihoods import LIKELIHOODS, Likelihood
-from ..networks import ConvDecoder, ConvEncoder, TableEncoder, mlp
+from ..likelihoods import Likelihood
 from ..vae import VAE
 from .config import Config
 
@@ -82,49 +78,6 @@ def recover(described: dict[str, dict[str, Any]], given: Parts) -> Parts:
 def class_name(part: Any) -> str:
     cls = part if isinstance(part, type) else type(part)
     return f"{cls.__module__}.{cls.__qualname__}"
-
-
-def build(config: Config, schema: Schema, parts: Parts) -> VAE:
-    """A new VAE whose weights depend on the seed alone."""
-
-    def make(role: str, default: Any, *args: Any, **kwargs: Any) -> Any:
-        part = parts.get(role, default)
-        given = {name: value for name, value in kwargs.items() if value is not None}
-        return part if isinstance(part, nn.Module) else part(*args, **given)
-
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
-        scale = None if config.prior_scale == 1 else config.prior_scale
-        family = family_type(config, parts)
-        latent = make("prior", family, "z", config.latent_dim, df=config.df, df_min=config.df_min, prior_scale=scale)
-        noise = None if config.noise_scale == "learned" else config.noise_scale
-        likelihood = make("likelihood", LIKELIHOODS[config.likelihood], schema.features, scale=noise)
-        networks = _Networks(config, schema)
-        encoder = make("encoder", networks.encoder, schema.features, latent.num_inputs)
-        decoder = make("decoder", networks.decoder, latent.dim, likelihood.num_inputs)
-        return make("vae", VAE, latent, encoder, decoder, likelihood)
-
-
-class _Networks:
-    def __init__(self, config: Config, schema: Schema) -> None:
-        self.config, self.schema = config, schema
-        self.hidden = [] if config.network == "linear" else [config.hidden] * 2
-        self.shape = schema.image_shape if config.network == "conv" else None
-
-    def encoder(self, inputs: int, outputs: int) -> nn.Module:
-        if self.shape:
-            return ConvEncoder(self.shape, self.config.hidden, outputs, self.config.bias, self.schema.background)
-        sizes, sparse = [inputs, *self.hidden, outputs], self.schema.density <= SPARSE_MAX_DENSITY
-        if self.hidden and (self.config.hide or not self.schema.pixels):
-            return TableEncoder(sizes, self.config.bias, bool(self.config.hide), sparse)
-        return mlp(sizes, self.config.bias, sparse)
-
-    def decoder(self, inputs: int, outputs: int) -> nn.Module:
-        if not self.shape:
-            return mlp([inputs, *self.hidden, outputs], self.config.bias)
-        if outputs != self.schema.features:
-            raise ValueError("the convolutional decoder gives one output a pixel: pass a decoder for this likelihood")
-        return ConvDecoder(self.shape, self.config.hidden, inputs, self.config.bias)
 
 
 def _subclasses(base: type[nn.Module]) -> Iterator[type[nn.Module]]:

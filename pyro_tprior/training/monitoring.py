@@ -1,0 +1,46 @@
+"""What is measured of the model at the end of each epoch."""
+
+import math
+
+import numpy as np
+import pyro
+import torch
+
+from ..families import StudentTFamily
+from ..footprint import rows_at_once
+from ..seeding import seed_noise
+from ..vae import VAE
+from .batches import Rows
+from .config import Config
+from .objective import ELBOS
+from .ranks import Ranks
+
+_VALIDATION_MIN_DRAWS = 1000
+
+
+@torch.no_grad()
+def median_df(vae: VAE, rows: Rows, training_rows: np.ndarray) -> dict[str, float]:
+    """Over latent units and, where df is amortized, over a sample of rows, which also renews `vae.seen_df`."""
+    latent, seen = vae.latent, vae.seen_df
+    if not isinstance(latent, StudentTFamily):
+        return {}
+    if not latent.amortized:
+        return {"df": float(latent.df.quantile(0.5))}
+    index = rows.index(training_rows[: len(seen)]).split(rows_at_once(vae))
+    df = torch.cat([latent.df_from(vae.encoder_outputs(rows.take(each))) for each in index])
+    seen.copy_(df[torch.arange(len(seen), device=df.device) % len(df)])
+    return {"df": float(df.median())}
+
+
+@torch.no_grad()
+def validation_loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.ndarray, ranks: Ranks) -> float:
+    """−ELBO a row, with the same noise every epoch, so that a change is the model's."""
+    own = ranks.share(rows.index(validation_rows))
+    draws = min(16, math.ceil(_VALIDATION_MIN_DRAWS / len(validation_rows)))
+    elbo = ELBOS[config.elbo](draws, rows.device)
+    seed_noise(rows.device, config.seed, ranks.rank)
+    with pyro.validation_enabled(False):
+        for index in own.split(max(1, rows_at_once(vae) // draws)) if len(own) else ():
+            elbo.differentiable_loss(vae.model, vae.guide, rows.take(index))
+    ranks.sum_all([elbo.sums])
+    return float(elbo.sums[0]) / len(validation_rows)
