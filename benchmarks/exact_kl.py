@@ -28,13 +28,12 @@ def gradient_variance(run, data, elbo):
 @click.option("--seeds", default=5)
 def main(data, exclude, seeds):
     torch.manual_seed(0)
-    runs = {
-        elbo: [
-            tp.train(data, exclude=exclude or None, elbo=elbo, seed=seed, patience=0, device="cpu")
-            for seed in range(seeds)
-        ]
-        for elbo in ("mean-field", "trace")
-    }
+    options = {"exclude": exclude or None, "patience": 0, "device": "cpu"}
+    tp.train(data, epochs=3, **options)  # The first traced run in a process loads more of torch.
+    runs = {"mean-field": [], "trace": []}
+    for seed in range(seeds):
+        for elbo, own in runs.items():  # In turn, so that a drift in the machine's speed hits both.
+            own.append(tp.train(data, elbo=elbo, seed=seed, **options))
     print_title(f"{seeds} seeds", "KL", "encoder's gradient variance", "df's", "held-out ELBO", "seconds")
     for (name, own), elbo in zip(runs.items(), (TraceMeanField_ELBO(), Trace_ELBO())):
         variances = np.mean([gradient_variance(run, data, elbo) for run in runs["mean-field"]], 0)
@@ -42,7 +41,7 @@ def main(data, exclude, seeds):
             name,
             *variances,
             np.mean([run.metrics["elbo"] for run in own]),
-            np.mean([run.history.seconds.sum() for run in own]),
+            np.mean([run.seconds for run in own]),
         )
     gains = np.array([exact.metrics["elbo"] - sampled.metrics["elbo"] for exact, sampled in zip(*runs.values())])
     print(f"\nELBO, exact − sampled, with its 95% interval: {with_interval(gains.mean(), half_interval(gains, 0))}")
