@@ -29,7 +29,7 @@ class Answers:
 
     def encode(self, data: Dataset) -> Result:
         values = self._map(data, 1, lambda x, raw, schema: _numpy(inference.encode(self.vae, x)))
-        return Result(values, [f"z{index}" for index in range(values.shape[1])], values.shape[1:], data)
+        return Result(values, _latent_names(values.shape[1]), values.shape[1:], data)
 
     def reconstruct(self, data: Dataset) -> Result:
         values = self._map(data, 1, lambda x, raw, schema: schema.unscale(inference.reconstruct(self.vae, x)))
@@ -80,9 +80,12 @@ class Answers:
             return self._new_rows(self._samples(count, noise))
 
     def decode(self, latents: Dataset) -> Result:
-        if latents.values.shape[1] != self.vae.latent.dim:
+        values, names = latents.values, _latent_names(self.vae.latent.dim)
+        if latents.columns and set(names) <= set(latents.columns):  # As `encode` gives them, beside carried columns.
+            values = values[:, [latents.columns.index(name) for name in names]]
+        if values.shape[1] != self.vae.latent.dim:
             raise ValueError(f"z must have shape (rows, {self.vae.latent.dim}), not {(len(latents), *latents.shape)}")
-        blocks = (as_tensor(z).to(self.weight) for _, z in chunks(latents.values, rows_at_once(self.vae)))
+        blocks = (as_tensor(z).to(self.weight) for _, z in chunks(values, rows_at_once(self.vae)))
         with self._evaluating():
             return self._new_rows(
                 inference.decode(self.vae, z, z.new_zeros(len(z), self.schema.features)) for z in blocks
@@ -151,6 +154,10 @@ class Answers:
                 yield
         finally:
             self.vae.train(was_training)
+
+
+def _latent_names(dim: int) -> list[str]:
+    return [f"z{index}" for index in range(dim)]
 
 
 def _pixel_max(schema: Schema) -> float | None:

@@ -149,7 +149,7 @@ def reconstruct(run: Run, data: Any) -> Result:
 @row_command
 def score(run: Run, data: Any, particles: int) -> Result:
     """Write each row's log_prob and anomaly_score."""
-    return run.score(data, particles)
+    return run.scores(data, particles)
 
 
 @particles_option

@@ -22,10 +22,11 @@ from .training.batches import Rows, split_rows
 from .training.building import build
 from .training.config import Config
 from .training.defaults import resolve
+from .training.devices import choose_device
 from .training.interrupts import leave
 from .training.limits import check_memory
 from .training.loop import Trainer
-from .training.ranks import Ranks, choose_device
+from .training.ranks import Ranks
 from .training.steps import choose_mode
 
 # As `out`, asks for a new folder under runs/.

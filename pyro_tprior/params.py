@@ -75,13 +75,18 @@ def module(name: str, network: Module) -> Module:
         >>> pyro.param("net$$$weight") is second.weight
         True
     """
-    bounded = {id(part.unconstrained): part for part in network.modules() if isinstance(part, BoundedParam)}
+    bounded = bounded_params(network)
     for key, weight in network.named_parameters():
         if weight.requires_grad and id(weight) in bounded:
             bounded[id(weight)].publish()
         elif weight.requires_grad:
             _publish(param_with_module_name(name, key), weight, constraints.real)
     return network
+
+
+def bounded_params(network: nn.Module) -> dict[int, BoundedParam]:
+    """Those in a network, by the `id` of their weight."""
+    return {id(part.unconstrained): part for part in network.modules() if isinstance(part, BoundedParam)}
 
 
 def newest() -> list[Tensor]:

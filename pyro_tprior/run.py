@@ -19,7 +19,7 @@ from .training import parts
 from .training.batches import split_rows
 from .training.building import build
 from .training.config import COUNT, DEVICE, WHOLE, checked
-from .training.ranks import choose_device
+from .training.devices import choose_device
 from .vae import VAE
 
 _CALIBRATION = "anomaly_calibration"
@@ -84,8 +84,12 @@ class Run:
 
     def anomaly_score(self, x: Any, particles: int = PARTICLES) -> Any:
         """How unusual each row is beside the training rows: higher is stranger."""
-        both = self.score(self.read(x), particles)
+        both = self.scores(self.read(x), particles)
         return Result(both.values[:, 1:], ["anomaly_score"], (), both.source).like(x)
+
+    def score(self, x: Any, particles: int = PARTICLES) -> Any:
+        """`log_prob` and `anomaly_score` side by side, for the price of one."""
+        return self.scores(self.read(x), particles).like(x)
 
     def sample(self, count: int, *, seed: int = 0, noise: bool = True) -> Any:
         """New rows from the whole model. `noise=False` leaves out the likelihood's noise, as for viewing images."""
@@ -120,7 +124,7 @@ class Run:
     def answers(self, seed: int = 0) -> Answers:
         return Answers(self.vae, self.schema, checked("seed", WHOLE, seed))
 
-    def score(self, data: Dataset, particles: int = PARTICLES) -> Result:
+    def scores(self, data: Dataset, particles: int = PARTICLES) -> Result:
         if self.calibration is None:
             raise ValueError("this run has no anomaly scale, because its training was cut off: resume it first")
         return self.answers().score(data, self.calibration, checked("particles", COUNT, particles))

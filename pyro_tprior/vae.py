@@ -57,13 +57,13 @@ class VAE(PublishedModule):
         return pyro.plate("data", x.shape[0], dim=-1, device=x.device)
 
     def prior(self) -> dist.Distribution:
-        """p(z)"""
+        """p(z). An amortized df comes from the site "z.df"."""
         if amortized.applies(self.latent):
             return amortized.prior(self.latent, self.seen_df)
         return self.latent.prior()
 
     def posterior(self, x: Tensor) -> dist.Distribution:
-        """q(z | x)"""
+        """q(z | x). An amortized df is also put in the trace, as the site "z.df"."""
         inputs = self.encoder_outputs(x)
         if amortized.applies(self.latent):
             amortized.share_df(self.latent, inputs)

@@ -153,3 +153,26 @@ def test_an_amortized_df_has_no_log_prob(rows):
         run.log_prob(rows)
     assert np.isfinite(run.sample(5)).all() and np.isfinite(run.anomaly_score(rows)).all()
     assert run.vae.seen_df.std() > 0
+
+
+def test_one_stray_value_does_not_rescale_the_other_rows():
+    flags, pictures = np.random.rand(40, 5).round(), np.random.rand(40, 8, 8)
+    for data, stray in ((flags, 2), (flags, 99), (pictures, 99), (pictures, 1.0001)):
+        run, changed = tp.train(data, epochs=1), data.copy()
+        changed[-1].flat[2] = stray
+        with pytest.raises(ValueError, match=rf"row 40, column 3: the value is {stray}"):
+            run.reconstruct(changed)
+    np.testing.assert_allclose(run.reconstruct(255 * pictures), 255 * run.reconstruct(pictures), rtol=1e-4)
+
+
+def test_a_model_of_an_array_takes_one_row_of_a_table_with_a_gap(rows):
+    run, row = tp.train(rows, epochs=1), rows[:1].copy()
+    row[0, 1] = np.nan
+    np.testing.assert_allclose(run.impute(pd.DataFrame(row)), run.impute(row))
+
+
+def test_decode_takes_what_encode_gives_and_score_joins_two_answers(rows):
+    frame = pd.DataFrame(rows).assign(label=np.arange(len(rows)) % 3)
+    run = tp.train(frame, exclude="label", epochs=1)
+    np.testing.assert_allclose(run.decode(run.encode(frame)), run.reconstruct(rows), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(run.score(rows), np.stack([run.log_prob(rows), run.anomaly_score(rows)], 1), rtol=1e-5)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from pyro_tprior.compare import jobs, splits, statistics
+from pyro_tprior.compare import compare, jobs, splits, statistics
 from pyro_tprior.data import Dataset
 
 
@@ -50,6 +50,11 @@ def test_compare_runs_in_workers_and_resumes(rows, cli, cli_error, monkeypatch):
     assert trained == [2] * 5
     pd.testing.assert_frame_equal(pd.read_csv("out/results.csv")[:10], before)
     assert "other lr" in cli_error(*command, "--lr", 0.1)
+
+
+def test_compare_refuses_a_single_seed():
+    with pytest.raises(TypeError, match="seeds, not seed"):
+        compare(out="out", seed=3)
 
 
 def test_reproduce_ovals(cli):

@@ -17,7 +17,7 @@ VALUES = np.array([[1.5, 200, -0.25], [2.25, 310, 0.5], [np.nan, 150, 1e-3], [0.
 BODY = "1.5,200,-0.25\n2.25,310,0.5\n,150,1e-3\n0.75,420,2\n3,90,-1.125\n"
 CLEAN = "length,mass,depth\n" + BODY
 
-pytestmark = pytest.mark.filterwarnings("ignore:skipped")
+pytestmark = pytest.mark.filterwarnings("ignore:skipped", "ignore:took the first row")
 
 
 def saved(content, name="table.csv"):
@@ -176,3 +176,9 @@ def test_bad_array_files():
     ]:
         with pytest.raises(ValueError, match=message):
             read(source)
+
+
+def test_a_row_of_numbers_becomes_the_header_only_with_a_note():
+    Path("t.csv").write_text("0,1\n0.1,0.995\n0.2,0.98\n")
+    with pytest.warns(UserWarning, match=r"first row \(0, 1\) for column names"):
+        assert len(read("t.csv")) == 2

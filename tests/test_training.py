@@ -168,3 +168,12 @@ def test_data_too_large_to_scale_at_once_trains_the_same(rows, monkeypatch):
     in_memory = tp.train(rows, epochs=2)
     monkeypatch.setattr("pyro_tprior.training.batches._SCALE_ONCE_CELLS", 0)
     assert_same_run(tp.train("rows.npy", epochs=2), in_memory)
+
+
+def test_small_grids_of_counts_are_not_pixels():
+    config = tp.train(np.random.randint(100, size=(60, 4, 3)), epochs=1).config
+    assert (config.likelihood, config.scaling) == ("student-t", "standard")
+
+
+def test_a_likelihood_of_ours_acts_the_same_by_class_as_by_name(rows):
+    assert_same_run(*(tp.train(rows, likelihood=each, epochs=1) for each in (tp.NormalLikelihood, "normal")))

@@ -43,6 +43,8 @@ def compare(
         data_dir: The folder that holds `omniglot/`.
         **options: As for `train`. `df` and `df_min` go to the t priors only.
     """
+    if single := options.keys() & {"prior", "seed"}:
+        raise TypeError(f"compare() takes {min(single)}s, not {min(single)}")
     given, priors = Config.parse(options), list(dict.fromkeys(prior.lower() for prior in priors))
     exclude = tuple(given.pop("exclude", ()))
     source = data if isinstance(data, (str, os.PathLike)) else replace(read(data, exclude=exclude), table=None)

@@ -67,6 +67,10 @@ class Dataset:
         values = spool(self.values[rows[start : start + step]] for start in range(0, len(rows), step))
         return Dataset(self.name, values, self.shape, self.columns)
 
+    def spaced_rows(self) -> np.ndarray:
+        """At most 200 rows from all over, by which to guess what kind of values these are."""
+        return self.values[:: len(self) // 200 + 1]
+
     def column_name(self, index: int) -> str:
         return repr(self.columns[index]) if self.columns else str(index + 1)
 

@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from functools import reduce
 from itertools import pairwise
 from pathlib import Path
+from statistics import mode
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import cells
+from .listing import listed
 from .table import BATCH_ROWS, Table
 
 _HEAD_ROWS = 200
@@ -119,7 +121,7 @@ def _dialect(connection: duckdb.DuckDBPyConnection, file: str) -> tuple[str, int
             continue
         # DuckDB takes all lines above the widest for titles, even when they are most of the file.
         widths = [text.count(separator) + 1 for text in texts]
-        if width > 1 and 2 * widths.count(width) >= widths.count(max(widths, key=widths.count)) + 1:
+        if width > 1 and 2 * widths.count(width) >= widths.count(mode(widths)) + 1:
             return separator, skipped
     if common:
         _name_ragged_line(connection, file, common[0], texts)
@@ -129,7 +131,7 @@ def _dialect(connection: duckdb.DuckDBPyConnection, file: str) -> tuple[str, int
 def _name_ragged_line(connection: duckdb.DuckDBPyConnection, file: str, separator: str, texts: list[str]) -> None:
     """Read with the usual number of fields imposed, so that DuckDB's error names the line that breaks it."""
     counts = [text.count(separator) + 1 for text in texts]
-    width = max(counts, key=counts.count)
+    width = mode(counts)
     columns = ", ".join(f"c{index}: VARCHAR" for index in range(width))
     connection.execute(
         f"SELECT count(c0) FROM read_csv(?, delim = ?, skip = {counts.index(width)}, "
@@ -162,7 +164,14 @@ def _find_header(rows: Sequence[Row], known_names: Sequence[str]) -> int | None:
     labels = [cell for cell in above_numbers if cell not in words]
     # Above whole numbers, a short 1, 2, 3 may well be data.
     has_fractions = any(re.search(r"\d[.,]\d", cell or "") for row in body for cell in row)
-    if not above_numbers or (_counts_up(labels) and (has_fractions or len(labels) > 5)):
+    if not above_numbers:
+        return index
+    if _counts_up(labels) and (has_fractions or len(labels) > 5):
+        if not words:
+            warnings.warn(
+                f"took the first row ({listed(labels)}) for column names: if it is data, add a header above it",
+                stacklevel=2,
+            )
         return index
     if not words:
         return None

@@ -31,6 +31,8 @@ def read(
 
         if schema and schema.columns and schema.all_columns:
             return select_features(source, schema.columns, schema.all_columns)
+        if schema and len(source.names) == schema.features:
+            return select_features(source, source.names, source.names)
         return choose_features(source, exclude)
     if exclude:
         raise ValueError(f"cannot exclude {exclude[0]!r}: {source.name} has no named columns")
@@ -84,7 +86,7 @@ def _open_path(path: Path, schema: Schema | None) -> "Dataset | Table":
     from .images import SUFFIXES, read_images
 
     if path.is_dir() or suffix in SUFFIXES:
-        return read_images(path, schema.image_shape[2] > 1 if schema and schema.image_shape else None)
+        return read_images(path, schema.image_shape.channels > 1 if schema and schema.image_shape else None)
     if path.stat().st_size == 0:
         raise ValueError(f"{path} is empty")
     if suffix in _SPREADSHEETS:

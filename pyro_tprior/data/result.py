@@ -1,13 +1,21 @@
 """A model's answers, row for row, and how they go back to the user in the form the data came in."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from .dataset import Dataset
 from .reading import is_pandas
+
+
+class Column(NamedTuple):
+    """One column of an output."""
+
+    name: str
+    computed: int | None  # Its position among the result's values, unless it is carried through.
+    given: int | None  # Its position in the input, unless it is new.
 
 
 @dataclass
@@ -22,20 +30,19 @@ class Result:
     def array(self) -> np.ndarray:
         return self.values.reshape(len(self.values), *self.shape)
 
-    def layout(self, given: list[str]) -> list[tuple[str, int | None, int | None]]:
-        """The output's columns: each a name, and a position in `values` or else among the `given` columns.
-
-        Features go back to where they stood. New columns replace them all, after the carried ones.
-        """
+    def layout(self, given: list[str]) -> list[Column]:
+        """Features go back to where they stood. New columns replace them all, after the carried ones."""
         names = self.names or [f"x{index}" for index in range(self.values.shape[1])]
         features = set((self.source and self.source.columns) or ())
         computed = {name: index for index, name in enumerate(names)}
         if features == set(names):
-            return [(name, computed.get(name), position) for position, name in enumerate(given)]
-        carried = [(name, position) for position, name in enumerate(given) if name not in features]
-        return [(f"{name}_input" if name in computed else name, None, position) for name, position in carried] + [
-            (name, index, None) for name, index in computed.items()
+            return [Column(name, computed.get(name), position) for position, name in enumerate(given)]
+        carried = [
+            Column(f"{name}_input" if name in computed else name, None, position)
+            for position, name in enumerate(given)
+            if name not in features
         ]
+        return carried + [Column(name, index, None) for name, index in computed.items()]
 
     def like(self, data: Any) -> Any:
         """A tensor for a tensor, a DataFrame (or Series) for a table, and otherwise an array."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,10 +11,19 @@ from torch import Tensor
 
 from .dataset import Dataset
 
+DIMMEST_BYTE = 32  # Values that all stay below this are not pixels out of 255.
+_PICTURE_MIN_SIDE = 8
 _FIT_CELLS = 2**23
 _WINSOR_PERCENT = 0.5
 # Squares of standardised values must stay finite in float32.
 _STANDARD_MAX = 1e12
+
+
+class ImageShape(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    channels_first: bool
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Schema:
         return math.prod(self.shape)
 
     @property
-    def image_shape(self) -> tuple[int, int, int, bool] | None:
+    def image_shape(self) -> ImageShape | None:
         return image_shape(self.shape)
 
     def check(self, data: Dataset) -> "Schema":
@@ -64,6 +74,12 @@ class Schema:
         high = data.survey.high
         if not self.pixels or (high <= 1 and data.values.dtype.kind == "u"):
             return self
+        if self.scale == [1.0] and high > 1 and not _looks_like_bytes(data):
+            row, column = divmod(int(np.nanargmax(data.values)), self.features)
+            raise ValueError(
+                f"{data.name}, row {row + 1}, column {data.column_name(column)}: the value is {high:g}, "
+                "but the model was trained on values from 0 to 1"
+            )
         return replace(self, scale=[_pixel_max(data)])
 
     def scaler(self, device: torch.device) -> Callable[[Tensor], Tensor]:
@@ -97,13 +113,19 @@ class Schema:
         return [scale or 1.0 for scale in self.scale]
 
 
-def image_shape(shape: tuple[int, ...] | list[int]) -> tuple[int, int, int, bool] | None:
-    """Height, width, channels and whether channels come first, if rows of this shape can be images."""
+def image_shape(shape: tuple[int, ...] | list[int]) -> ImageShape | None:
+    """How rows of this shape are laid out as images, if they can be."""
     if len(shape) == 2:
-        return shape[0], shape[1], 1, False
+        return ImageShape(shape[0], shape[1], 1, False)
     if len(shape) == 3 and shape[0] <= 4 < shape[2]:
-        return shape[1], shape[2], shape[0], True
-    return (shape[0], shape[1], shape[2], False) if len(shape) == 3 else None
+        return ImageShape(shape[1], shape[2], shape[0], True)
+    return ImageShape(shape[0], shape[1], shape[2], False) if len(shape) == 3 else None
+
+
+def is_picture(shape: tuple[int, ...] | list[int]) -> bool:
+    """Whether rows of this shape are large enough to be taken for images without being told."""
+    image = image_shape(shape)
+    return image is not None and min(image.height, image.width) >= _PICTURE_MIN_SIDE
 
 
 def as_tensor(raw: np.ndarray, copy: bool = True) -> Tensor:
@@ -114,6 +136,12 @@ def as_tensor(raw: np.ndarray, copy: bool = True) -> Tensor:
 
 def _squeezed(shape: tuple[int, ...] | list[int]) -> list[int]:
     return [size for size in shape if size != 1]
+
+
+def _looks_like_bytes(data: Dataset) -> bool:
+    """Most cells above 0 are also above 1, which a few stray values do not bring about."""
+    sample = data.spaced_rows()
+    return data.survey.high >= DIMMEST_BYTE and 2 * np.count_nonzero(sample > 1) >= np.count_nonzero(sample > 0)
 
 
 def _pixel_max(data: Dataset) -> float:

@@ -51,7 +51,7 @@ def record_batches(result: Result) -> Iterator[pa.RecordBatch]:
     """The result beside the columns that its source carries through."""
     table = result.source and result.source.table
     layout = result.layout(table.names if table else [])
-    if table and any(index is None for _, index, _ in layout):
+    if table and any(column.computed is None for column in layout):
         parts = ((len(columns[0]), columns) for columns in table.batches())
     else:
         parts = ((len(chunk), []) for _, chunk in chunks(result.values))
@@ -59,7 +59,7 @@ def record_batches(result: Result) -> Iterator[pa.RecordBatch]:
     for rows, given in parts:
         block = np.asfortranarray(result.values[start : start + rows])
         columns = [given[position] if index is None else block[:, index] for _, index, position in layout]
-        yield pa.record_batch(columns, [name for name, *_ in layout])
+        yield pa.record_batch(columns, [column.name for column in layout])
         start += rows
 
 
@@ -94,7 +94,9 @@ def _contact_sheet(result: Result) -> Image.Image:
     shape = image_shape(result.shape)
     if shape is None or result.pixel_max is None or len(result.values) > _SHEET_MAX_IMAGES:
         raise ValueError(f"a .png holds images only, and at most {_SHEET_MAX_IMAGES}: write a .npy or .csv file")
-    images = np.moveaxis(result.array, 1, -1) if shape[3] else result.array.reshape(-1, *shape[:3])
+    images = np.moveaxis(result.array, 1, -1) if shape.channels_first else result.array.reshape(-1, *shape[:3])
     grid = math.ceil(len(images) / math.ceil(len(images) ** 0.5)), math.ceil(len(images) ** 0.5)
-    sheet = montage(images / result.pixel_max, fill=[0.5] * shape[2], grid_shape=grid, padding_width=1, channel_axis=-1)
+    sheet = montage(
+        images / result.pixel_max, fill=[0.5] * shape.channels, grid_shape=grid, padding_width=1, channel_axis=-1
+    )
     return Image.fromarray((255 * sheet.clip(0, 1)).round().astype(np.uint8).squeeze())

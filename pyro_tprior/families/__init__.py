@@ -1,6 +1,6 @@
 """A family says what the prior and the posterior of one latent vector are."""
 
-from .family import PAPER_PRIORS, Family, family_names, get_family, register_family
+from .family import PAPER_PRIORS, Family, get_family, register_family
 from .normal import MVNDiag, MVNFull
 from .student_t import BatchStudentT, MVTDiag, MVTFull, StudentTFamily
 
@@ -13,7 +13,6 @@ __all__ = [
     "MVTDiag",
     "MVTFull",
     "StudentTFamily",
-    "family_names",
     "get_family",
     "register_family",
 ]

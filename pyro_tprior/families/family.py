@@ -72,7 +72,7 @@ def register_family(name: str) -> Callable[[FamilyType], FamilyType]:
     return register
 
 
-def family_names() -> list[str]:
+def _family_names() -> list[str]:
     """The registered names, then those that installed packages offer."""
     return list(dict.fromkeys([*_registry, *(point.name.lower() for point in entry_points(group=_ENTRY_POINTS))]))
 
@@ -84,7 +84,7 @@ def get_family(name: str) -> type[Family]:
         offered = [point for point in entry_points(group=_ENTRY_POINTS) if point.name.lower() == key]
         if not offered:
             raise ValueError(
-                f"unknown prior {name!r}: choose from {', '.join(family_names())}, "
+                f"unknown prior {name!r}: choose from {', '.join(_family_names())}, "
                 "or import the module that registers it"
             )
         _registry[key] = offered[0].load()

@@ -39,9 +39,7 @@ class TableEncoder(nn.Module):
 
     reads_nan = True
 
-    def __init__(
-        self, sizes: Sequence[int], bias: bool = True, marks_missing: bool = True, sparse: bool = False
-    ) -> None:
+    def __init__(self, sizes: Sequence[int], bias: bool, marks_missing: bool, sparse: bool) -> None:
         super().__init__()
         self.marks_missing = marks_missing
         self.layers = mlp([(1 + marks_missing) * sizes[0], *sizes[1:]], bias, sparse)

@@ -7,7 +7,7 @@ from torch import Tensor
 from ..data import Dataset, Schema
 from ..data.schema import as_tensor
 from .defaults import validation_rows
-from .limits import available_memory
+from .devices import available_memory
 
 _SCALE_ONCE_CELLS = 2**24
 

@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from ..data import Dataset
-from ..data.schema import image_shape
+from ..data.schema import DIMMEST_BYTE, image_shape, is_picture
 from ..families import Family, StudentTFamily
 from ..families.student_t import DF_MIN
 from .config import Config, flag
 
 _NORMAL_DF_MIN = 4.1  # At 4 and below, the gradient of a squared error has infinite variance.
 _HIDE_MAX_FEATURES = 1000
-_DIMMEST_BYTE = 32  # Whole numbers that all stay below this are counts, not pixels out of 255.
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
 
@@ -34,42 +33,42 @@ class _Chooser:
 
 def resolve(config: Config, data: Dataset, family: type[Family]) -> Config:
     chooser = _Chooser(config)
-    _choose_model(chooser, data)
+    _choose_likelihood(chooser, data)
+    _choose_network(chooser, data)
     _choose_df(chooser, family)
     _choose_schedule(chooser, data)
     return chooser.config
 
 
-def _choose_model(choose: _Chooser, data: Dataset) -> None:
-    features, shape = data.values.shape[1], image_shape(data.shape)
-    unit = data.survey.low >= 0 and data.survey.high <= 1
-    whole = data.values.dtype.kind in "biu" or _is_whole(data)
-    in_bytes = whole and data.survey.low >= 0 and data.survey.high <= 255
-    looks_like_pixels = (unit or (in_bytes and data.survey.high >= _DIMMEST_BYTE)) if shape else (unit and whole)
+def _choose_likelihood(choose: _Chooser, data: Dataset) -> None:
+    low, high, picture = data.survey.low, data.survey.high, is_picture(data.shape)
+    unit, whole = low >= 0 and high <= 1, _is_whole(data)
+    in_bytes = whole and low >= 0 and high <= 255
+    looks_like_pixels = (unit or (in_bytes and high >= DIMMEST_BYTE)) if picture else (unit and whole)
     scaled_otherwise = choose.config.scaling in ("standard", "none") or choose.config.noise_scale
-    likelihood = choose.default(
-        "likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t"
-    )
-    bernoulli = likelihood == "bernoulli"
-    scaling = choose.default("scaling", "pixels" if bernoulli or (shape and looks_like_pixels) else "standard")
-    if bernoulli and not (scaling == "pixels" and (unit or in_bytes)):
+    usual = "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t"
+    bernoulli = choose.default("likelihood", usual) == "bernoulli"
+    scaling = choose.default("scaling", "pixels" if bernoulli or (picture and looks_like_pixels) else "standard")
+    if bernoulli and not ((unit and scaling != "standard") or (in_bytes and scaling == "pixels")):
         raise ValueError(
             f"--likelihood bernoulli needs --scaling pixels, and values from 0 to 1 or whole numbers from 0 to 255. "
-            f"Those of {data.name} run from {data.survey.low:g} to {data.survey.high:g}"
+            f"Those of {data.name} run from {low:g} to {high:g}"
         )
     choose.default_if(not bernoulli, "noise_scale", "learned", "to the Bernoulli likelihood")
-    is_picture = shape is not None and scaling == "pixels" and min(shape[:2]) >= 8
-    network = choose.default("network", "conv" if is_picture else "mlp")
-    if network == "conv" and not shape:
+
+
+def _choose_network(choose: _Chooser, data: Dataset) -> None:
+    features, has_grid = data.values.shape[1], image_shape(data.shape) is not None
+    picture = is_picture(data.shape) and choose.config.scaling == "pixels"
+    network = choose.default("network", "conv" if picture else "mlp")
+    if network == "conv" and not has_grid:
         raise ValueError(f"--network conv needs images, but the rows of {data.name} have shape {data.shape}")
-    choose.default("latent_dim", 25 if is_picture else min(features, 8 + features // 4, 32))
+    choose.default("latent_dim", 25 if picture else min(features, 8 + features // 4, 32))
     choose.default_if(network != "linear", "hidden", 256 if features > 100 else 128, "to a linear network")
-    choose.default_if(
-        shape is not None, "jitter", 0.1 if network == "conv" and is_picture else 0.0, "to rows that are not images"
-    )
+    choose.default_if(has_grid, "jitter", 0.1 if network == "conv" and picture else 0.0, "to rows that are not images")
     # Half of a two-column row leaves a posterior with several modes, which costs the fit more than it teaches.
     share = 0.5 if 2 < features <= _HIDE_MAX_FEATURES else 0.05 * data.survey.has_missing
-    choose.default("hide", share if network == "mlp" and not is_picture else 0.0)
+    choose.default("hide", share if network == "mlp" and not picture else 0.0)
 
 
 def _choose_df(choose: _Chooser, family: type[Family]) -> None:
@@ -98,7 +97,7 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < 20_000 else 256)
     batches = math.ceil(training_rows / batch_size)
     steps = 0.6 * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
-    # The schedule follows from the data and not from --epochs, so that added epochs continue the same run.
+    # A low --epochs does not shorten the schedule, so that added epochs continue the same run.
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
     choose.default_if(choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split")
@@ -111,5 +110,5 @@ def validation_rows(rows: int, share: float) -> int:
 
 
 def _is_whole(data: Dataset) -> bool:
-    sample = data.values[:: len(data) // 200 + 1]
-    return not (abs(sample - sample.round()) > 0).any()
+    sample = data.spaced_rows()
+    return sample.dtype.kind != "f" or not (abs(sample - sample.round()) > 0).any()

@@ -1,19 +1,16 @@
 """Refuses a model that would not fit in memory, before any is taken."""
 
-from pathlib import Path
-
-import psutil
 import torch
 
 from ..data import Schema
 from ..footprint import draw_bytes, posterior_bytes
 from .building import build
 from .config import Config
+from .devices import available_memory
 from .parts import Parts
 
 # Copies of each weight: itself, its gradient, Adam's two moments, the best so far, and those in a checkpoint.
 _WEIGHT_COPIES = 12
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_memory(config: Config, schema: Schema, parts: Parts, batch_rows: int, device: torch.device) -> None:
@@ -32,11 +29,3 @@ def check_memory(config: Config, schema: Schema, parts: Parts, batch_rows: int, 
             f"{step / 1e9:,.1f} for a step), but {available / 1e9:,.1f} GB of memory is free: "
             "lower --latent-dim, --hidden, --batch-size or --particles, or use fewer features"
         )
-
-
-def available_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else ""
-    available = psutil.virtual_memory().available
-    return min(available, int(limit)) if limit.isdigit() else available

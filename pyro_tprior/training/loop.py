@@ -175,8 +175,9 @@ class Trainer:
         progress.history.append(row)
         progress.step, progress.seconds = 0, 0.0
         self.sums.zero_()
-        if row.get("validation_loss", -math.inf) <= progress.best_loss:
-            progress.best_loss = row.get("validation_loss", math.inf)
+        # With no validation rows the loss stays infinite, so the last epoch is the one kept.
+        if (loss := row.get("validation_loss", math.inf)) <= progress.best_loss:
+            progress.best_loss = loss
             progress.best_epoch = progress.patient_since = len(progress.history)
             for name, tensor in self.vae.state_dict().items():
                 self.best[name].copy_(tensor)

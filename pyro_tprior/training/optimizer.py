@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..compiled.factored import Gradient, dense, joint_norm
 from ..compiled.update import adam_step
-from ..params import BoundedParam
+from ..params import bounded_params
 from .config import Config
 from .ranks import Ranks
 
@@ -27,7 +27,7 @@ class JointAdam(PyroOptim):
         self.means, self.squares = ([torch.zeros_like(weight) for weight in self.weights] for _ in range(2))
         self.steps = self.weights[0].new_zeros((), dtype=torch.float32)
         self._one = torch.ones_like(self.steps)
-        shapes = {id(part.unconstrained) for part in vae.modules() if isinstance(part, BoundedParam)}
+        shapes = bounded_params(vae)
         self.groups: dict[float, list[int]] = {}
         for identity, position in self.positions.items():
             self.groups.setdefault(config.shape_lr if identity in shapes else config.lr, []).append(position)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from ..families import Family, get_family
-from ..likelihoods import Likelihood
+from ..likelihoods import LIKELIHOODS, Likelihood
 from ..vae import VAE
 from .config import Config
 
@@ -39,7 +39,10 @@ def take_parts(options: dict[str, Any]) -> Parts:
 
 
 def settle(config: Config, parts: Parts) -> Config:
-    """Make the config tell the truth about the user's family."""
+    """Make the config tell the truth about the user's family and likelihood."""
+    for name, likelihood in LIKELIHOODS.items():
+        if "likelihood" in parts and class_name(parts["likelihood"]) == class_name(likelihood):
+            config = replace(config, likelihood=name)
     part = parts.get("prior")
     if isinstance(part, Family):
         if config.df or config.df_min or config.prior_scale != 1 or config.latent_dim not in (None, part.dim):
