@@ -141,7 +141,8 @@ def _squeezed(shape: tuple[int, ...] | list[int]) -> list[int]:
 def _looks_like_bytes(data: Dataset) -> bool:
     """Most cells above 0 are also above 1, which a few stray values do not bring about."""
     sample = data.spaced_rows()
-    return data.survey.high >= DIMMEST_BYTE and 2 * np.count_nonzero(sample > 1) >= np.count_nonzero(sample > 0)
+    mostly_large = bool(2 * np.count_nonzero(sample > 1) >= np.count_nonzero(sample > 0))
+    return mostly_large and data.survey.high >= DIMMEST_BYTE
 
 
 def _pixel_max(data: Dataset) -> float:
