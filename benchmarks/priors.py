@@ -3,6 +3,7 @@
 All three priors have a diagonal posterior, so only their tails differ. Run it again to resume.
 """
 
+import math
 from pathlib import Path
 
 import click
@@ -12,9 +13,20 @@ from reporting import print_row, print_title
 from pyro_tprior.compare import compare
 from pyro_tprior.compare.presenting import with_interval
 from pyro_tprior.compare.statistics import LEVEL, half_interval, holm, paired_p
+from pyro_tprior.data import read
 
 GAUSSIAN, HEAVY = "mvn-diag", ("mvt-diag", "batch-st")
-MODELS = {"linear": {"network": "linear", "likelihood": "normal"}, "defaults": {}}
+LINEAR_STEPS, BATCH, TRAINING_SHARE = 1000, 128, 0.8
+
+
+def linear(file):
+    """A model whose tails can only be the prior's. It is too small to overfit, so it needs no validation rows."""
+    epochs = round(LINEAR_STEPS / math.ceil(TRAINING_SHARE * len(read(file)) / BATCH))
+    schedule = {"epochs": epochs, "decay": epochs, "batch_size": BATCH, "lr": 0.05, "validation": 0}
+    return {"network": "linear", "likelihood": "normal"} | schedule
+
+
+MODELS = {"linear": linear, "defaults": lambda file: {}}
 
 
 def data_sets(data_dir):
@@ -22,7 +34,7 @@ def data_sets(data_dir):
     return {file.stem: (file, {}) for file in sorted(Path(data_dir, "anomaly").glob("*.npz"))} | {
         "wine": (Path(data_dir, "tables", "winequality-white.csv"), {"exclude": "quality"}),
         "penguins": (Path(data_dir, "tables", "penguins.csv"), {"exclude": "year"}),
-        "mnist": (Path(data_dir, "mnist10k.npz"), {"likelihood": "bernoulli", "network": "linear", "jitter": 0}),
+        "mnist": (Path(data_dir, "mnist10k.npz"), {"likelihood": "bernoulli", "network": "linear", "lr": 0.005}),
     }
 
 
@@ -63,7 +75,7 @@ def main(data_dir, out, models, names):
             # An image set's default network is convolutional, which would take longer than all the rest.
             if (not names or name in names) and options.get("network", model) == model:
                 folders[name] = out / f"{name}-{model}"
-                compare(file, out=folders[name], priors=[GAUSSIAN, *HEAVY], **MODELS[model] | options)
+                compare(file, out=folders[name], priors=[GAUSSIAN, *HEAVY], **MODELS[model](file) | options)
         report(model, folders)
 
 
