@@ -30,8 +30,8 @@ def measure(run: Run, data: Dataset) -> dict[str, Any]:
     answers, test = run.answers(), data.test
     measures: dict[str, Any] = {name: run.metrics[name] for name in ("elbo", "rmse", "ssim") if name in run.metrics}
     if not run.vae.latent.amortized:
-        spaced = test.subset(np.arange(0, len(test), test.values.size // _LOG_PROB_CELLS + 1))
-        measures["log_prob"] = float(answers.log_prob(spaced).values.mean())
+        chosen = np.random.default_rng(0).permutation(len(test))[: max(1, _LOG_PROB_CELLS // run.schema.features)]
+        measures["log_prob"] = float(answers.log_prob(test.subset(np.sort(chosen))).values.mean())
     if "df" in run.kept_epoch:
         measures["df"] = run.kept_epoch["df"]
     return measures | {

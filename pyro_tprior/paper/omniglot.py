@@ -41,8 +41,9 @@ _SETTINGS = {
     "ssim_flat_range_2": "flattened, range 2",
     "ssim_threshold": "thresholded",
 }
-# The settings other than the standard one use every tenth test image.
-_STRIDE, _EXAMPLES = 10, 4
+# The settings other than the standard one use every 11th test image. Each character comes in 20 hands, in turn,
+# so a stride that shares a factor with 20 would see only some of them.
+_STRIDE, _EXAMPLES = 11, 4
 _FUSE_FROM_EPOCHS = 20
 
 
