@@ -19,7 +19,8 @@ priors = ["mvn-diag", "mvn-full", "mvt-diag", "mvt-full", "batch-st"]
 
 # %%
 options = {"network": "linear", "bias": False, "likelihood": "normal", "noise_scale": 0.1, "scaling": "none"}
-runs = {prior: tp.train(points, prior=prior, epochs=60, decay=60, lr=0.1, **options) for prior in priors}
+schedule = {"epochs": 60, "decay": 60, "lr": 0.1, "shape_lr": 0.1}
+runs = {prior: tp.train(points, prior=prior, **options, **schedule) for prior in priors}
 for prior, run in runs.items():
     print(f"{prior}: held-out ELBO {run.metrics['elbo']:.2f}, RMSE {run.metrics['rmse']:.3f}")
 

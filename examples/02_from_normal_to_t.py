@@ -56,7 +56,7 @@ print("learned df:", history[-1])
 # posterior shares it, and this posterior would rather be Gaussian.
 
 # %%
-plt.semilogy(history, label=["unit 0", "unit 1"])
+plt.plot(history, label=["unit 0", "unit 1"])
 plt.gca().set(xlabel="epoch", ylabel="df", title="Each latent unit learns its own tails")
 plt.legend()
 plt.savefig("df_learning.png")

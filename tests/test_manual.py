@@ -20,7 +20,10 @@ SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if SNIPPET.search(page.read_text())]
 # What each example's story claims, as a test of the names that it leaves behind.
 CLAIMS = {
-    "01_five_priors": lambda names: max(run.metrics["rmse"] for run in names["runs"].values()) < 0.1,
+    "01_five_priors": lambda names: all(
+        (run.metrics["elbo"] > -11) == bool(run.config.df) and run.metrics["rmse"] < 0.1
+        for run in names["runs"].values()
+    ),
     "02_from_normal_to_t": lambda names: min(names["history"][-1]) < 8 and max(names["history"][-1]) > 15,
     "03_flow_guide": lambda names: all(run.metrics["elbo"] > -1.2 for run in names["runs"].values()),
     "04_semi_supervised": lambda names: names["accuracy"] > 0.95,
