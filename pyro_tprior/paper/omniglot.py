@@ -143,7 +143,8 @@ def _image_tests(first: omniglot_figure.Arrays) -> str:
     *others, last = first
     rows = []
     for prior in others:
-        ours, theirs = first[last]["by_image"], first[prior]["by_image"]
+        # SciPy answers in the precision it is given, and these p-values underflow in float32.
+        ours, theirs = (first[name]["by_image"].astype(float) for name in (last, prior))
         p_values = stats.mannwhitneyu(ours, theirs).pvalue, stats.wilcoxon(ours, theirs).pvalue
         rows.append(
             [
