@@ -196,7 +196,7 @@ def compare(data: str, out: Path | None, **options: Any) -> None:
     """Train several priors on DATA over the same seeds and splits, and test which is better."""
     from .compare import compare
 
-    out = out or folder.default_path("compare-{}", data)
+    out = out or Path("runs", f"compare-{folder.bare_name(data)}")
     _print_study(compare(data, out=out, **_given(options)), out)
 
 

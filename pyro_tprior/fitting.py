@@ -86,7 +86,7 @@ def train(
     trainer = Trainer(vae, config, recipe.step, Rows(dataset, schema, device), split, ranks)
 
     if out is NUMBERED:
-        stem = folder.default_path(f"{{}}-{config.prior}", dataset.name)
+        stem = NUMBERED.with_name(f"{folder.bare_name(dataset.name)}-{config.prior}")
         target = ranks.from_first(lambda: RunFolder.numbered(stem))
     with ExitStack() as lock:
         if target and (state := ranks.from_first(partial(resuming.claim, target, recipe, saved is not None, lock))):

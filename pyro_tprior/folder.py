@@ -21,9 +21,9 @@ HISTORY, METRICS, REPORT, LOCK = "history.csv", "metrics.json", "report.png", ".
 FILES = (CONFIG, WEIGHTS, CHECKPOINT, HISTORY, METRICS, REPORT)
 
 
-def default_path(pattern: str, data: str) -> Path:
-    """A folder under runs/, with the data's bare name in place of the pattern's {}."""
-    return Path("runs", pattern.replace("{}", Path(data).name.partition(".")[0]))
+def bare_name(data: str) -> str:
+    """The data's name without its folders and suffixes, for naming a run after it."""
+    return Path(data).name.partition(".")[0]
 
 
 class RunFolder:

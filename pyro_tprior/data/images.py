@@ -58,9 +58,10 @@ def _open(file: Path) -> Image.Image:
     if image.mode == "F":
         raise ValueError(f"{file} has floating-point pixels: stack such images in one .npy file")
     if image.mode.startswith("I"):
-        if (np.asarray(image) % 257).any():
+        levels = np.asarray(image)
+        if (levels % 257).any():
             warnings.warn("16-bit images are rounded to 8 bits: to keep all, stack them in a .npy file", stacklevel=2)
-        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+        return Image.fromarray((levels / 257).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image

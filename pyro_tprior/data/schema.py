@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dataset import Dataset
+from .dataset import Dataset, chunks
 
 DIMMEST_BYTE = 32  # Values that all stay below this are not pixels out of 255.
 _PICTURE_MIN_SIDE = 8
@@ -75,9 +75,10 @@ class Schema:
         if not self.pixels or (high <= 1 and data.values.dtype.kind == "u"):
             return self
         if self.scale == [1.0] and high > 1 and not _looks_like_bytes(data):
-            row, column = divmod(int(np.nanargmax(data.values)), self.features)
+            start, chunk = next((start, chunk) for start, chunk in chunks(data.values) if (chunk == high).any())
+            row, column = np.argwhere(chunk == high)[0]
             raise ValueError(
-                f"{data.name}, row {row + 1}, column {data.column_name(column)}: the value is {high:g}, "
+                f"{data.name}, row {start + row + 1}, column {data.column_name(column)}: the value is {high:g}, "
                 "but the model was trained on values from 0 to 1"
             )
         return replace(self, scale=[_pixel_max(data)])

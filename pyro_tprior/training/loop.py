@@ -163,10 +163,11 @@ class Trainer:
     def _close_epoch(self, kl_weight: float) -> None:
         progress = self.progress
         self.ranks.copy_first(list(self.vae.buffers()))
+        self.vae.eval()
         objective, reconstruction = (self.sums / len(self.training_rows)).tolist()
         kl = (objective - reconstruction) / kl_weight
         row = {"epoch": len(progress.history) + 1, "seconds": progress.seconds, "loss": reconstruction + kl}
-        row |= {"reconstruction": reconstruction, "kl": kl} | median_df(self.vae.eval(), self.rows, self.training_rows)
+        row |= {"reconstruction": reconstruction, "kl": kl} | median_df(self.vae, self.rows, self.training_rows)
         if len(self.validation_rows):
             row["validation_loss"] = validation_loss(self.vae, self.config, self.rows, self.validation_rows, self.ranks)
         self.diverged = not (self._is_finite() and all(map(math.isfinite, row.values())))
