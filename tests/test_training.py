@@ -64,6 +64,14 @@ def test_bad_options_get_one_line_and_leave_nothing(options, cause, cli_error):
     assert not os.listdir()
 
 
+def test_bernoulli_takes_unscaled_values_from_0_to_1_but_not_bytes():
+    shares, options = np.random.default_rng(0).random((40, 3)), {"likelihood": "bernoulli", "epochs": 1}
+    as_pixels = tp.train(shares, scaling="pixels", **options)
+    np.testing.assert_allclose(tp.train(shares, scaling="none", **options).history.loss, as_pixels.history.loss, 1e-5)
+    with pytest.raises(ValueError, match=r"with --scaling none$"):
+        tp.train(np.round(255 * shares), scaling="none", **options)
+
+
 def test_a_misspelt_option_in_python():
     with pytest.raises(TypeError, match="did you mean 'latent_dim'"):
         tp.train(latent_dims=2)

@@ -51,8 +51,8 @@ def _choose_likelihood(choose: _Chooser, data: Dataset) -> None:
     scaling = choose.default("scaling", "pixels" if bernoulli or (picture and looks_like_pixels) else "standard")
     if bernoulli and not ((unit and scaling != "standard") or (in_bytes and scaling == "pixels")):
         raise ValueError(
-            f"--likelihood bernoulli needs --scaling pixels, and values from 0 to 1 or whole numbers from 0 to 255. "
-            f"Those of {data.name} run from {low:g} to {high:g}"
+            "--likelihood bernoulli needs values from 0 to 1 with --scaling pixels or none, or whole numbers from 0 "
+            f"to 255 with --scaling pixels. Those of {data.name} run from {low:g} to {high:g}, with --scaling {scaling}"
         )
     choose.default_if(not bernoulli, "noise_scale", "learned", "to the Bernoulli likelihood")
 
