@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import stats
 
 from pyro_tprior.compare import compare, jobs, splits, statistics
@@ -35,6 +36,14 @@ def test_a_winner_is_named_only_on_evidence():
     assert verdict([0, -10, 0]).startswith("the winner is b")
     assert verdict([0, -10, 0], seeds=1).startswith("no winner")
     assert sum(verdict(0).startswith("the winner") for _ in range(100)) <= 5
+
+
+@pytest.mark.parametrize("device, free_gb, workers", [("cpu", 1, 16), ("cuda", 1, 1), ("cuda", 9, 2), ("cuda", 99, 16)])
+def test_workers_are_as_many_as_a_gpu_has_room_for(device, free_gb, workers, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    monkeypatch.setattr(jobs, "choose_device", torch.device)
+    monkeypatch.setattr(jobs, "available_memory", lambda device: free_gb * 10**9)
+    assert jobs.default_workers(jobs.Job({}, {"device": device}, None, None)) == workers
 
 
 def test_compare_runs_in_workers_and_resumes(rows, cli, cli_error, monkeypatch):

@@ -22,8 +22,10 @@ from ..fitting import train
 from ..folder import RunFolder
 from ..run import Run
 from ..training import parts
+from ..training.devices import available_memory, choose_device
 
 RESULTS = "results.jsonl"
+_GPU_WORKER_BYTES = 2**32  # A CUDA context, the data, a model, and a pass of `footprint`'s size.
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,17 @@ def for_prior(prior: str, options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if has_df or name not in ("df", "df_min")} | {"prior": prior}
 
 
+def default_workers(job: Job) -> int:
+    """One a core, but no more than a GPU has room for."""
+    cores, device = torch.get_num_threads(), choose_device(job.options.get("device", "auto"))
+    return cores if device.type == "cpu" else max(1, min(cores, available_memory(device) // _GPU_WORKER_BYTES))
+
+
 class Study:
     """A folder of results. `data` identifies the data, so that results on other data are never mixed in."""
 
     def __init__(self, path: str | os.PathLike, data: str, workers: int | None = None) -> None:
-        self.path, self.data = Path(path), data
-        self.workers = workers or torch.get_num_threads()
+        self.path, self.data, self.workers = Path(path), data, workers
 
     def run(self, jobs: list[Job]) -> pd.DataFrame:
         """One row a job, with its labels and measures. Finished jobs are not run again."""
@@ -87,7 +94,7 @@ class Study:
         return not record["has_arrays"] or self._arrays_path(job.name).exists()
 
     def _finish(self, jobs: list[Job]) -> Iterator[dict[str, Any]]:
-        workers = min(self.workers, len(jobs))
+        workers = min(self.workers or default_workers(jobs[0]), len(jobs)) if jobs else 0
         if workers <= 1:
             yield from map(self._run_one, jobs)
             return

@@ -39,7 +39,7 @@ def compare(
         out: The folder for the results, tables and figure.
         priors: The families' names.
         seeds: How many seeds, from 0 up.
-        workers: How many processes. By default, one a core.
+        workers: How many processes. By default one a core, and at most one for each 4 GB free on a GPU.
         data_dir: The folder that holds `omniglot/`.
         **options: As for `train`. `df` and `df_min` go to the t priors only.
     """
