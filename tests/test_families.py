@@ -140,7 +140,8 @@ class OneDevice(internals.OperatorMode):
             raise AssertionError(f"{op} mixes devices")
         if op is aten._local_scalar_dense.default and args[0].is_meta:
             return 0
-        return torch.empty_like(args[0]) if op is aten._standard_gamma_grad.default else op(*args, **kwargs)
+        no_meta_kernel = op in (aten._standard_gamma.default, aten._standard_gamma_grad.default)
+        return torch.empty_like(args[0]) if no_meta_kernel else op(*args, **kwargs)
 
 
 def step_on_meta(vae, elbo):
