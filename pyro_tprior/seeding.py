@@ -9,10 +9,15 @@ import torch
 
 @contextmanager
 def seeded(device: torch.device, *key: int) -> Iterator[None]:
-    """Noise that depends on `key` alone. The user's generators are put back afterwards."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        seed_noise(device, *key)
-        yield
+    """Results that depend on `key` alone. The user's generators and settings are put back afterwards."""
+    cudnn = torch.backends.cudnn
+    was_deterministic, cudnn.deterministic = cudnn.deterministic, True
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            seed_noise(device, *key)
+            yield
+    finally:
+        cudnn.deterministic = was_deterministic
 
 
 def seed_noise(device: torch.device, *key: int) -> None:

@@ -9,6 +9,7 @@ import torch
 from click.testing import CliRunner
 
 from pyro_tprior.cli import main
+from pyro_tprior.compiled import replay
 
 # The tests run side by side, a core each.
 torch.set_num_threads(1)
@@ -44,6 +45,12 @@ def rows():
     rng = np.random.default_rng(0)
     clean = rng.standard_t(4, (150, 2)) @ rng.normal(size=(2, 4))
     return (clean + 0.1 * rng.normal(size=(150, 4))) * [1, 10, 0.1, 5] + [0, 100, -3, 7]
+
+
+@pytest.fixture
+def unfused(monkeypatch):
+    """`compile="on"` without the wait for Inductor."""
+    monkeypatch.setattr(replay, "fused", replay.traced)
 
 
 @pytest.fixture

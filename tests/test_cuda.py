@@ -3,45 +3,106 @@
 import numpy as np
 import pytest
 import torch
+from conftest import assert_same_run
+from test_compiled import batches, compare, our_vae
 
 import pyro_tprior as tp
+from pyro_tprior.compiled.cuda_graph import CudaGraph
+from pyro_tprior.families import get_family
 from pyro_tprior.training import loop
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:.*(could not be|plain SVI)")]
 OPTIONS = {"device": "cuda", "epochs": 3, "batch_size": 8, "hidden": 8}
 
 
-@pytest.mark.parametrize("compile", ["auto", "on"])
-def test_fast_steps_equal_plain_ones(prior, compile, rows):
-    fast, plain = (tp.train(rows, prior=prior, compile=each, **OPTIONS) for each in (compile, "off"))
-    np.testing.assert_allclose(fast.history.loss, plain.history.loss, rtol=1e-2)
+@pytest.fixture
+def images():
+    return np.random.default_rng(0).integers(0, 256, (100, 40, 40), dtype=np.uint8)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    seen, launch = [], CudaGraph.__call__
+    monkeypatch.setattr(CudaGraph, "__call__", lambda graph, arguments: seen.append(1) or launch(graph, arguments))
+    return seen
+
+
+def assert_like_plain(data, compile, **options):
+    fast, plain = (tp.train(data, compile=each, **OPTIONS | options) for each in (compile, "off"))
+    np.testing.assert_allclose(fast.history.loss, plain.history.loss, rtol=1e-3)
     assert all(tensor.is_cuda for tensor in fast.vae.state_dict().values())
 
 
 @pytest.mark.parametrize("compile", ["auto", "on"])
-def test_no_step_waits_for_the_gpu(prior, compile, rows, monkeypatch):
+def test_fast_steps_equal_plain_ones_and_never_wait(prior, compile, rows, launches, monkeypatch):
     step = loop.Trainer._step
 
     def strict(trainer, index):
-        torch.cuda.set_sync_debug_mode("error" if trainer.progress.history else "default")
+        settled = trainer.config.compile != "off" and len(trainer.progress.history) >= 2
+        torch.cuda.set_sync_debug_mode("error" if settled else "default")
         try:
             step(trainer, index)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(loop.Trainer, "_step", strict)
-    assert len(tp.train(rows, prior=prior, compile=compile, **OPTIONS).history) == 3
+    assert_like_plain(rows, compile, prior=prior)
+    # Each batch size's first step is not launched, and its check is.
+    assert len(launches) == (3 * 17 if compile == "on" else 0)
 
 
-def test_a_gpu_run_loads_and_resumes_on_the_cpu(prior, rows):
-    run = tp.train(rows, prior=prior, out="run", **OPTIONS)
-    np.testing.assert_allclose(
-        tp.load("run", device="cpu").reconstruct(rows), run.reconstruct(rows), rtol=1e-3, atol=1e-3
-    )
+@pytest.mark.parametrize("options", [{"df": "amortized", "elbo": "trace"}, {"particles": 3, "warmup": 2, "decay": 2}])
+def test_a_graph_follows_the_schedule_and_the_options(options, rows, unfused):
+    captured = tp.train(rows, compile="on", **OPTIONS | options)
+    assert_same_run(captured, tp.train(rows, **OPTIONS | options))
+
+
+@pytest.mark.parametrize("compile", ["auto", "on"])
+def test_convolutions_on_images_that_stay_bytes(compile, images, monkeypatch):
+    monkeypatch.setattr("pyro_tprior.training.batches._SCALE_ONCE_CELLS", 0)
+    assert_like_plain(images, compile)
+
+
+def test_rows_that_do_not_fit_on_the_gpu(rows, unfused, launches, monkeypatch):
+    monkeypatch.setattr("pyro_tprior.training.batches._SCALE_ONCE_CELLS", 0)
+    monkeypatch.setattr("pyro_tprior.training.batches.available_memory", lambda device: 0)
+    assert_like_plain(rows, "on", prior="mvn-diag")
+    assert launches
+
+
+def test_a_step_that_must_wait_runs_without_a_graph(rows, unfused):
+    with pytest.warns(UserWarning, match="could not be captured"):
+        assert_like_plain(rows, "on", prior="mvt-full", latent_dim=40)
+
+
+def test_compiled_svi_in_a_graph(launches):
+    calls = [(x[:3].cuda(),) for (x,) in batches()]
+    compare(lambda: our_vae().cuda(), calls, fuse_after=0, cuda_graph=True)
+    assert len(launches) == len(calls)
+
+
+@pytest.mark.parametrize("data", ["rows", "images"])
+def test_resuming_is_exact(data, unfused, request):
+    data, options = request.getfixturevalue(data), OPTIONS | {"compile": "on", "decay": 5}
+    tp.train(data, out="run", **options)
+    assert_same_run(tp.train(data, out="run", resume=True, epochs=5), tp.train(data, **options | {"epochs": 5}))
+
+
+def test_a_gpu_run_answers_and_resumes_on_the_cpu(prior, rows):
+    on_gpu, on_cpu = tp.train(rows, prior=prior, out="run", **OPTIONS), tp.load("run", device="cpu")
+    np.testing.assert_allclose(on_cpu.reconstruct(rows), on_gpu.reconstruct(rows), rtol=1e-3, atol=1e-3)
+    assert np.median(on_gpu.log_prob(rows) - on_cpu.log_prob(rows)) == pytest.approx(0, abs=0.1)
+    gaps = np.where(np.eye(*rows.shape), np.nan, rows)
+    assert np.isfinite([on_gpu.impute(gaps), on_gpu.sample(len(rows))]).all()
     assert len(tp.train(rows, out="run", resume=True, epochs=4, device="cpu").history) == 4
 
 
-def test_images_stay_bytes_on_the_gpu(monkeypatch):
-    monkeypatch.setattr("pyro_tprior.training.batches._SCALE_ONCE_CELLS", 0)
-    run = tp.train(np.random.randint(0, 256, (64, 16, 16), dtype=np.uint8), **OPTIONS)
-    assert run.history.loss.iloc[-1] < run.history.loss.iloc[0]
+@pytest.mark.parametrize("dim", [2, 25, 40])
+def test_the_kl_and_its_gradient_equal_the_cpus_in_float64(prior, dim):
+    latent = get_family(prior)("z", dim)
+    inputs, results = torch.randn(16, latent.num_inputs), []
+    for device, dtype in (("cuda", torch.float32), ("cpu", torch.float64)):
+        latent, given = latent.to(device, dtype), inputs.to(device, dtype).requires_grad_()
+        kl = torch.distributions.kl_divergence(latent.posterior(given), latent.prior())
+        results.append([each.cpu().float() for each in (kl, *torch.autograd.grad(kl.sum(), given))])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -59,7 +59,8 @@ def test_hooks_are_found():
     assert internals.has_hooks(layer)
 
 
-def test_fused_adam_with_a_divisor_equals_torchs_with_clipping():
+@pytest.mark.parametrize("rate", [0.1, torch.tensor(0.1)])
+def test_fused_adam_with_a_divisor_equals_torchs_with_clipping(rate):
     ours, mean, square = torch.ones(5), torch.zeros(5), torch.zeros(5)
     theirs = torch.ones(5, requires_grad=True)
     adam = torch.optim.Adam([theirs], lr=0.1)
@@ -69,7 +70,7 @@ def test_fused_adam_with_a_divisor_equals_torchs_with_clipping():
         nn.utils.clip_grad_norm_([theirs], 1.0)
         adam.step()
         member = ours, grad, mean, square, torch.tensor(step + 1.0)
-        internals.fused_adam([member], adam.param_groups[0], grad.norm().clamp(min=1))
+        internals.fused_adam([member], adam.param_groups[0] | {"lr": rate}, grad.norm().clamp(min=1))
     torch.testing.assert_close(ours, theirs.detach())
 
 

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from numpyro.infer import SVI, TraceMeanField_ELBO
 from workloads import LEARNING_RATE, encoder_outputs
 
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The other contenders share the GPU.
 numpyro.enable_validation(False)
 jax.config.update("jax_compilation_cache_dir", os.environ["TORCHINDUCTOR_CACHE_DIR"] + "/jax")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -32,6 +33,7 @@ def mlp(layers, x):
 
 
 def make(workload, prior, batch_size, data, device):
+    numpyro.set_platform(device)
     dim, features = workload.latent_dim, data.shape[1]
     encoder = initial_weights([features, *workload.hidden, encoder_outputs(prior, dim)], workload.bias)
     decoder = initial_weights([dim, *workload.hidden, features], workload.bias)

@@ -1,6 +1,5 @@
 """The loss and gradients of one Pyro program, for one kind of arguments, as a replayed graph."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -79,14 +78,11 @@ class Program:
             self._try("captured in a CUDA graph", lambda: replay.captured(self.replay, self.recording), arguments)
 
     def _try(self, description: str, build: Callable[[], replay.Replay], arguments: Arguments) -> None:
-        try:
+        with replay.attempt(description):
             with rehearsal(self.recording.inputs, self.recording.written):
                 candidate = build()
             self._verify(candidate, arguments)
             self.replay = candidate
-        except Exception as error:  # Compilers fail in many ways, and the slower replay is always there.
-            cause = str(error).strip().partition("\n")[0]
-            warnings.warn(f"the step could not be {description}, so it runs without that: {cause}", stacklevel=2)
 
     def _state(self) -> list:
         stored = [id(internals.stored(name)) for name in self.weights.names]

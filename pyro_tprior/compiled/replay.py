@@ -1,12 +1,15 @@
 """Three ways to run a recording: operator by operator, fused by Inductor, and captured in a CUDA graph."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
 from .. import internals
+from .cuda_graph import CudaGraph
 from .factored import factor_outputs
 from .matmul import speed_up_products
 from .recorder import Recording
@@ -15,7 +18,6 @@ from .simplify import inline_cross_entropy, merge_repeats, use_bindings
 # Takes new values for a recording's arguments, and gives the loss and then each `Gradient`.
 Replay = Callable[[Sequence[Tensor]], Sequence[Any]]
 
-_CUDA_WARM_UPS = 3
 _HEAP_BLOCK_BYTES = 31 * 2**20
 
 
@@ -30,29 +32,21 @@ def fused(recording: Recording) -> Replay:
 
 
 def captured(replay: Replay, recording: Recording) -> Replay:
-    """All of a replay's kernels in one launch. Each call overwrites the outputs of the last."""
     if any(not tensor.is_cuda for tensor in recording.arguments + recording.captured):
         raise RuntimeError("a CUDA graph would freeze the tensors that the program reads from the CPU")
     if set(recording.written) & set(recording.arguments):
         raise RuntimeError("the program changes its arguments in place")
-    inputs = [argument.clone() for argument in recording.arguments]
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(_CUDA_WARM_UPS):
-            replay(inputs)
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        outputs = replay(inputs)
+    return CudaGraph(replay, recording.arguments)
 
-    def launch(arguments: Sequence[Tensor]) -> Sequence[Tensor]:
-        for static, argument in zip(inputs, arguments):
-            static.copy_(argument)
-        graph.replay()
-        return outputs
 
-    return launch
+@contextmanager
+def attempt(description: str) -> Iterator[None]:
+    """Turn the failure of a faster form of the step into a note."""
+    try:
+        yield
+    except Exception as error:  # Compilers fail in many ways, and the slower form is always there.
+        cause = str(error).strip().partition("\n")[0]
+        warnings.warn(f"the step could not be {description}, so it runs without that: {cause}", stacklevel=3)
 
 
 def _build(

@@ -33,6 +33,10 @@ class Rows:
         elif device.type == "cuda" and 2 * data.values.nbytes < available_memory(device) / 2:
             self.resident = as_tensor(data.values).to(device)
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.resident is not None and self.resident.is_cuda
+
     def index(self, rows: np.ndarray) -> Tensor:
         """Row numbers, on the device from which `take` gathers."""
         return torch.from_numpy(rows).to("cpu" if self.resident is None else self.device)

@@ -16,7 +16,6 @@ from tqdm import tqdm
 
 from ..seeding import seed_noise, seeded
 from ..vae import VAE
-from .augment import augment
 from .batches import Rows
 from .config import Config
 from .interrupts import Interrupts
@@ -54,7 +53,7 @@ class Trainer:
         self.batches = math.ceil(len(self.training_rows) / config.batch_size)
         ranks.copy_first(list(vae.state_dict().values()))
         self.optimizer = JointAdam(vae, config, ranks)
-        self.stepper = Stepper(vae, config, mode, self.optimizer, rows.device)
+        self.stepper = Stepper(vae, config, mode, self.optimizer, rows, ranks)
         self.sums = torch.zeros_like(self.stepper.elbo.sums)
         self.best = {name: tensor.clone() for name, tensor in vae.state_dict().items()}
         self.progress = Progress(planned_epochs=config.epochs)
@@ -139,7 +138,7 @@ class Trainer:
         seed_noise(self.rows.device, config.seed, epoch, progress.step, self.ranks.rank)
         if config.decay:
             elapsed = min(1.0, (epoch + progress.step / self.batches) / config.decay)
-            self.optimizer.rate_factor = _FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2
+            self.optimizer.scale_rates(_FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2)
         batches = order[steps.start * config.batch_size : steps.stop * config.batch_size].split(config.batch_size)
         if epoch == progress.step == 0:
             self._step(batches[0])  # Pyro checks shapes and supports on this step alone.
@@ -157,8 +156,8 @@ class Trainer:
         return len(steps)
 
     def _step(self, index: Tensor) -> None:
-        x = augment(self.rows.take(self.ranks.share(index)), self.config, self.rows.schema)
-        self.stepper(x, short=self.batches > 1 and len(index) < self.config.batch_size)
+        short = self.batches > 1 and len(index) < self.config.batch_size
+        (self.stepper.short if short else self.stepper.full)(index)
 
     def _close_epoch(self, kl_weight: float) -> None:
         progress = self.progress

@@ -20,7 +20,6 @@ class JointAdam(PyroOptim):
 
     def __init__(self, vae: nn.Module, config: Config, ranks: Ranks) -> None:
         self.ranks, self.limit = ranks, config.clip_norm * config.batch_size
-        self.rate_factor = 1.0
         named = {name: weight for name, weight in vae.named_parameters() if weight.requires_grad}
         self.names, self.weights = list(named), [weight.detach() for weight in named.values()]
         self.positions = {id(weight): position for position, weight in enumerate(named.values())}
@@ -31,6 +30,12 @@ class JointAdam(PyroOptim):
         self.groups: dict[float, list[int]] = {}
         for identity, position in self.positions.items():
             self.groups.setdefault(config.shape_lr if identity in shapes else config.lr, []).append(position)
+        # A CUDA graph would freeze a Python number, so there each rate is a tensor that changes in place.
+        self.rates = {rate: rate * self._one if self._one.is_cuda else rate for rate in self.groups}
+
+    def scale_rates(self, factor: float) -> None:
+        for rate, current in self.rates.items():
+            self.rates[rate] = current.fill_(rate * factor) if isinstance(current, Tensor) else rate * factor
 
     def __call__(self, params: Iterable[Tensor]) -> None:
         given = {param: param.grad for param in params if param.grad is not None}
@@ -52,7 +57,7 @@ class JointAdam(PyroOptim):
         self.steps.add_(self._one)
         for rate, group in self.groups.items():
             members = [(self.weights[i], grads[i], self.means[i], self.squares[i], self.steps) for i in group]
-            adam_step(members, {**_ADAM, "lr": rate * self.rate_factor}, divisor)
+            adam_step(members, {**_ADAM, "lr": self.rates[rate]}, divisor)
 
     def tensors(self) -> dict[str, Tensor]:
         moments = {"mean": self.means, "square": self.squares}

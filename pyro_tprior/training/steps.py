@@ -10,9 +10,13 @@ from torch import Tensor
 from ..compiled import CompiledSVI
 from ..internals import has_hooks
 from ..vae import VAE
+from .augment import augment
+from .batches import Rows
+from .captured import CapturedStep
 from .config import Config
 from .objective import ELBOS, WeightLatents
 from .optimizer import JointAdam
+from .ranks import Ranks
 
 _TRACE_FROM_STEPS = 30
 # Compiling takes up to a minute. This many steps save more than that over plain SVI on the smallest model.
@@ -41,35 +45,42 @@ def is_static(vae: VAE) -> bool:
 
 
 class Stepper:
-    """Takes steps, and sums their losses in `elbo.sums`. `kl_weight` may be changed in place."""
+    """Takes steps on numbered rows, and sums their losses in `elbo.sums`. `kl_weight` may be changed in place."""
 
-    def __init__(self, vae: VAE, config: Config, mode: str, optimizer: JointAdam, device: torch.device) -> None:
-        self.elbo = ELBOS[config.elbo](config.particles, device)
-        self.optimizer = optimizer
-        self.kl_weight = torch.ones((), device=device)
+    def __init__(self, vae: VAE, config: Config, mode: str, optimizer: JointAdam, rows: Rows, ranks: Ranks) -> None:
+        self.elbo = ELBOS[config.elbo](config.particles, rows.device)
+        self.kl_weight = torch.ones((), device=rows.device)
         model, guide = vae.model, vae.guide
         if config.warmup or config.kl_weight != 1:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
+        static, capture = is_static(vae), config.compile == "on"
+        # Otherwise the host has work inside the step, and only the loss and gradients can be captured.
+        capture_whole = capture and static and rows.on_gpu and ranks.count == 1
+        state = [*vae.state_dict().values(), *optimizer.tensors().values(), self.elbo.sums]
 
-        def make(fuse: bool) -> Callable[[Tensor], object]:
+        def make(fuse: bool) -> Callable[[Tensor], None]:
             if mode == "plain":
-                return SVI(model, guide, optimizer, self.elbo).step
-            return CompiledSVI(
-                model,
-                guide,
-                optimizer,
-                self.elbo,
-                fuse_after=0 if fuse else None,
-                cuda_graph=config.compile == "on",
-                recheck=not is_static(vae),
-                plain_steps=0,
-            ).step_without_sync
+                svi_step = SVI(model, guide, optimizer, self.elbo).step
+            else:
+                svi_step = CompiledSVI(
+                    model,
+                    guide,
+                    optimizer,
+                    self.elbo,
+                    fuse_after=0 if fuse else None,
+                    cuda_graph=capture and not capture_whole,
+                    recheck=not static,
+                    plain_steps=0,
+                ).step_without_sync
+
+            def step(index: Tensor) -> None:
+                x = augment(rows.take(ranks.share(index)), config, rows.schema)
+                if len(x):
+                    svi_step(x)
+                else:
+                    optimizer.apply_gradients([], [])
+
+            return CapturedStep(step, state) if capture_whole else step
 
         # An epoch's one short batch is not worth a second compilation.
         self.full, self.short = make(fuse=mode == "fused"), make(fuse=False)
-
-    def __call__(self, x: Tensor, short: bool) -> None:
-        if len(x):
-            (self.short if short else self.full)(x)
-        else:
-            self.optimizer.apply_gradients([], [])

@@ -1,0 +1,45 @@
+"""Captures all that a function asks of the GPU, so that one launch repeats it."""
+
+import gc
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class CudaGraph:
+    """Stands in for `function`, which it runs once on construction. Each call overwrites the outputs of the last."""
+
+    def __init__(self, function: Callable[[Sequence[Tensor]], Any], arguments: Sequence[Tensor]) -> None:
+        self.function = function  # The graph reads tensors that only the function keeps alive.
+        self.inputs = [argument.clone() for argument in arguments]
+        self.graph = torch.cuda.CUDAGraph()
+        capture = torch.cuda.graph(self.graph, capture_error_mode="thread_local")
+        # A capture that fails leaves torch's generator unusable, so its usual causes are dealt with first.
+        with _refusing_to_wait():
+            function(self.inputs)
+        gc.collect()
+        with capture:
+            self.outputs = function(self.inputs)
+
+    def __call__(self, arguments: Sequence[Tensor]) -> Any:
+        for static, argument in zip(self.inputs, arguments):
+            static.copy_(argument)
+        self.graph.replay()
+        return self.outputs
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Raise on an operator that waits for the GPU."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
