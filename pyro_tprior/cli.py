@@ -178,11 +178,8 @@ priors_option = click.option(
 
 def study_options(command: Command) -> Command:
     out = click.option("--out", type=Path, metavar="DIR", help="The folder for results. Run again to resume.")
-    return out(
-        click.option("--workers", type=click.IntRange(1), help="Processes. Default: one a core, if a GPU has room.")(
-            command
-        )
-    )
+    workers = click.option("--workers", type=click.IntRange(1), help="Processes. Default: one a core, if they fit.")
+    return out(workers(command))
 
 
 def _print_study(text: str, out: Path) -> None:
