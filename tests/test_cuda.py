@@ -31,6 +31,7 @@ def assert_like_plain(data, compile, **options):
     fast, plain = (tp.train(data, compile=each, **OPTIONS | options) for each in (compile, "off"))
     np.testing.assert_allclose(fast.history.loss, plain.history.loss, rtol=1e-3)
     assert all(tensor.is_cuda for tensor in fast.vae.state_dict().values())
+    return fast
 
 
 @pytest.mark.parametrize("compile", ["auto", "on"])
@@ -38,7 +39,7 @@ def test_fast_steps_equal_plain_ones_and_never_wait(prior, compile, rows, launch
     step = loop.Trainer._step
 
     def strict(trainer, index):
-        settled = trainer.config.compile != "off" and len(trainer.progress.history) >= 2
+        settled = trainer.config.compile != "off" and trainer.progress.history
         torch.cuda.set_sync_debug_mode("error" if settled else "default")
         try:
             step(trainer, index)
@@ -46,7 +47,7 @@ def test_fast_steps_equal_plain_ones_and_never_wait(prior, compile, rows, launch
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(loop.Trainer, "_step", strict)
-    assert_like_plain(rows, compile, prior=prior)
+    assert len(assert_like_plain(rows, compile, prior=prior).history) == 3
     # Each batch size's first step is not launched, and its check is.
     assert len(launches) == (3 * 17 if compile == "on" else 0)
 
@@ -60,7 +61,8 @@ def test_a_graph_follows_the_schedule_and_the_options(options, rows, unfused):
 @pytest.mark.parametrize("compile", ["auto", "on"])
 def test_convolutions_on_images_that_stay_bytes(compile, images, monkeypatch):
     monkeypatch.setattr("pyro_tprior.training.batches._SCALE_ONCE_CELLS", 0)
-    assert_like_plain(images, compile)
+    run = assert_like_plain(images, compile)
+    assert run.history.loss.iloc[-1] < run.history.loss.iloc[0]
 
 
 def test_rows_that_do_not_fit_on_the_gpu(rows, unfused, launches, monkeypatch):

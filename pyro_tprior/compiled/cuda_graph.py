@@ -17,12 +17,11 @@ class CudaGraph:
         self.function = function  # The graph reads tensors that only the function keeps alive.
         self.inputs = [argument.clone() for argument in arguments]
         self.graph = torch.cuda.CUDAGraph()
-        capture = torch.cuda.graph(self.graph, capture_error_mode="thread_local")
         # A capture that fails leaves torch's generator unusable, so its usual causes are dealt with first.
         with _refusing_to_wait():
             function(self.inputs)
         gc.collect()
-        with capture:
+        with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
             self.outputs = function(self.inputs)
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:

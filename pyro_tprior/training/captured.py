@@ -17,14 +17,16 @@ class CapturedStep:
 
     def __init__(self, step: Callable[[Tensor], None], state: list[Tensor]) -> None:
         self.step, self.state = step, state
-        self.launch, self.calls = step, 0
+        self.launch: Callable[[Tensor], None] | None = None
 
     def __call__(self, index: Tensor) -> None:
-        if self.calls == 1:
-            with attempt("captured in a CUDA graph"):
-                self.launch = self._capture(index)
-        self.calls += 1
-        self.launch(index)
+        if self.launch:
+            self.launch(index)
+            return
+        self.step(index)
+        self.launch = self.step  # Which stays, if the capture fails.
+        with attempt("captured in a CUDA graph"):
+            self.launch = self._capture(index)
 
     def _capture(self, index: Tensor) -> Callable[[Tensor], None]:
         step = self.step
