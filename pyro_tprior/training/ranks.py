@@ -1,5 +1,6 @@
 """The processes that `torchrun` started, or this one alone."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,12 @@ from torch import Tensor
 Value = TypeVar("Value")
 
 
+def _disconnect() -> None:
+    """A group that outlives Python can abort its process, and `torchrun` then kills the ranks still at work."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 class Ranks:
     def __init__(self, device: torch.device) -> None:
         self.rank, self.count = 0, int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
@@ -19,6 +26,7 @@ class Ranks:
             if not distributed.is_initialized():
                 # CPU tensors go over gloo, so that agreeing on a flag never waits for a GPU.
                 distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+                atexit.register(_disconnect)
             self.rank = distributed.get_rank()
 
     @property
