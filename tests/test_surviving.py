@@ -16,7 +16,7 @@ import pyro_tprior as tp
 from pyro_tprior.folder import RunFolder
 from pyro_tprior.training import loop, pacing
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1" / "first" / "run"
 OPTIONS = {"batch_size": 4, "hidden": 8}  # 34 steps an epoch, so three blocks.
 
 
@@ -178,16 +178,20 @@ def test_a_damaged_folder_gets_a_clear_message(name, damage, message, cli_error)
 
 
 def test_format_1_loads_in_a_new_process_and_gives_the_same_outputs():
-    python("-m", "pyro_tprior", "reconstruct", FORMAT_1, FORMAT_1 / "input.csv", "-o", "rebuilt.npy")
-    expected, run = np.load(FORMAT_1 / "expected.npz"), tp.load(FORMAT_1, device="cpu")
+    python("-m", "pyro_tprior", "reconstruct", FORMAT_1, FORMAT_1.parent / "input.csv", "-o", "rebuilt.npy")
+    expected, run = np.load(FORMAT_1.parent / "expected.npz"), tp.load(FORMAT_1, device="cpu")
     np.testing.assert_allclose(np.load("rebuilt.npy"), expected["reconstruct"], rtol=1e-4, atol=1e-4)
-    np.testing.assert_allclose(run.encode(FORMAT_1 / "input.csv").iloc[:, 1:], expected["encode"], atol=1e-4)
+    np.testing.assert_allclose(run.encode(FORMAT_1.parent / "input.csv").iloc[:, 1:], expected["encode"], atol=1e-4)
     for name in ("log_prob", "anomaly_score"):  # Another torch may draw other noise.
-        np.testing.assert_allclose(getattr(run, name)(FORMAT_1 / "input.csv", 20_000)[:8], expected[name], atol=0.1)
+        np.testing.assert_allclose(
+            getattr(run, name)(FORMAT_1.parent / "input.csv", 20_000)[:8], expected[name], atol=0.1
+        )
 
 
 def test_format_1_resumes():
     shutil.copytree(FORMAT_1, "run")
     saved = tp.load("run")
-    resumed = tp.train("run/input.csv", out="run", resume=True, epochs=len(saved.history) + 1, device="cpu")
+    resumed = tp.train(
+        FORMAT_1.parent / "input.csv", out="run", resume=True, epochs=len(saved.history) + 1, device="cpu"
+    )
     assert resumed.epochs[:-1] == saved.epochs
