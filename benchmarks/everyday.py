@@ -13,6 +13,7 @@ from reporting import print_row, print_title
 from workloads import PRIORS
 
 import pyro_tprior as tp
+from pyro_tprior.data.omniglot import load_omniglot
 
 PAPER_MODEL = "omniglot --network linear --no-bias --latent-dim 25 --batch-size 32 --epochs 3 --compile on"
 
@@ -55,7 +56,7 @@ def main(data_dir, parts):
         metrics, extra = json.loads((out / "metrics.json").read_text()), [""] * 5
         if "ssim" in metrics:
             run = tp.load(out)
-            test = run.read("omniglot", data_dir).test
+            test = load_omniglot(data_dir).test
             extra = [
                 metrics["ssim"],
                 metrics["ssim_blank"],

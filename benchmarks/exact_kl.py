@@ -9,11 +9,12 @@ from reporting import print_row, print_title
 import pyro_tprior as tp
 from pyro_tprior.compare.presenting import with_interval
 from pyro_tprior.compare.statistics import half_interval
+from pyro_tprior.data import read
 
 
 def gradient_variance(run, data, elbo):
     """Summed over weights, for one batch, at the trained model: the encoder's, then df's."""
-    x = run.schema.scaler(torch.device("cpu"))(torch.from_numpy(run.read(data).values[:64]))
+    x = run.schema.scaler(torch.device("cpu"))(torch.from_numpy(read(data, run.schema).values[:64]))
     weights = [*run.vae.encoder.parameters(), *run.vae.latent.parameters()]
     draws = [
         torch.autograd.grad(elbo.differentiable_loss(run.vae.model, run.vae.guide, x), weights) for _ in range(300)
@@ -41,7 +42,7 @@ def main(data, exclude, seeds):
             name,
             *variances,
             np.mean([run.metrics["elbo"] for run in own]),
-            np.mean([run.seconds for run in own]),
+            np.mean([run.history.seconds.sum() for run in own]),
         )
     gains = np.array([exact.metrics["elbo"] - sampled.metrics["elbo"] for exact, sampled in zip(*runs.values())])
     print(f"\nELBO, exact − sampled, with its 95% interval: {with_interval(gains.mean(), half_interval(gains, 0))}")

@@ -11,6 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import pyro_tprior as tp
+from pyro_tprior.data.omniglot import load_omniglot
 
 if "PYRO_TPRIOR_DATA" not in os.environ:
     print("Set PYRO_TPRIOR_DATA to run this example.")
@@ -28,7 +29,7 @@ print(f"test SSIM {run.metrics['ssim']:.3f}; a blank page scores {run.metrics['s
 # The test characters come from alphabets that the model has never seen.
 
 # %%
-unseen = run.read("omniglot").test.values[::1400].reshape(-1, 105, 105)
+unseen = load_omniglot().test.values[::1400].reshape(-1, 105, 105)
 codes = run.encode(unseen)
 rows = {
     "test images": unseen,

@@ -3,10 +3,10 @@
 from .compiled import CompiledSVI, HiddenStateError
 from .distributions import DiagMultivariateStudentT
 from .families import BatchStudentT, Family, MVNDiag, MVNFull, MVTDiag, MVTFull, StudentTFamily, register_family
-from .fitting import DivergenceError, train
 from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
 from .params import module
-from .run import Run, load
+from .run.run import Run, load
+from .run.train import DivergenceError, train
 from .vae import VAE
 
 __all__ = [

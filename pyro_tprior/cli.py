@@ -11,13 +11,12 @@ from typing import Any
 
 import click
 
-from . import fitting, folder
-from .answers import PARTICLES
-from .data.result import Result
 from .families import PAPER_PRIORS
-from .run import Run, load
-from .summary import summarise
-from .training import config
+from .run import train as training
+from .run.answering import PARTICLES
+from .run.folder import bare_name
+from .run.run import load
+from .training import options as config
 
 Command = Callable[..., Any]
 _USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
@@ -77,6 +76,7 @@ run_argument = click.argument("run_path", metavar="RUN", type=Path)
 output_option = click.option(
     "-o",
     "--output",
+    "out",
     type=Path,
     required=True,
     metavar="FILE",
@@ -96,9 +96,9 @@ def train(data: str | None, out: Path | None, quiet: bool, **options: Any) -> No
 
     Options that are left out are chosen from the data.
     """
-    run = fitting.train(data, out=out or fitting.NUMBERED, progress=not quiet, **_given(options))
+    run = training.train(data, out=out or training.NUMBERED, progress=not quiet, **_given(options))
     if os.environ.get("RANK", "0") == "0":
-        click.echo(summarise(run))
+        click.echo(run.summary())
 
 
 @main.command()
@@ -111,65 +111,30 @@ def evaluate(run_path: Path, data: str | None, data_dir: str | None, device: str
     click.echo(json.dumps(load(run_path, device=device).evaluate(data, data_dir=data_dir), indent=2))
 
 
-def _write(run_path: Path, device: str, data: str | None, output: Path, answer: Callable[[Run], Result]) -> None:
-    from .data import writing
+def verb(name: str, text: str, *decorators: Callable[[Command], Command]) -> None:
+    """Add a command that calls the `Run` method of its name, and writes the answer to a file."""
 
-    run = load(run_path, device=device)
-    inputs = [Path(source) for source in (data, run.recipe.data["source"]) if source]
-    writing.check_target(output, inputs + [run_path / name for name in folder.FILES])
-    result = answer(run)
-    writing.write(result, output)
-    click.echo(f"Wrote {len(result.values):,} rows to {output}")
+    def command(run_path: Path, device: str, **options: Any) -> None:
+        rows = getattr(load(run_path, device=device), name)(**options)
+        click.echo(f"Wrote {rows:,} rows to {options['out']}")
 
-
-def row_command(answer: Callable[..., Result]) -> click.Command:
-    """Make a command of a function that answers for each row of a data set."""
-
-    def command(run_path: Path, data: str, output: Path, data_dir: str | None, device: str, **options: Any) -> None:
-        _write(run_path, device, data, output, lambda run: answer(run, run.read(data, data_dir), **options))
-
-    for decorate in (device_option, data_dir_option, output_option, click.argument("data"), run_argument):
+    for decorate in reversed((run_argument, *decorators, output_option, device_option)):
         command = decorate(command)
-    return main.command(answer.__name__, help=answer.__doc__)(command)
+    main.command(name, help=text)(command)
 
 
-@row_command
-def encode(run: Run, data: Any) -> Result:
-    """Write the centre of each row's posterior."""
-    return run.answers().encode(data)
-
-
-@row_command
-def reconstruct(run: Run, data: Any) -> Result:
-    """Write each row as the model rebuilds it."""
-    return run.answers().reconstruct(data)
-
-
-@particles_option
-@row_command
-def score(run: Run, data: Any, particles: int) -> Result:
-    """Write each row's log_prob and anomaly_score."""
-    return run.scores(data, particles)
-
-
-@particles_option
-@row_command
-def impute(run: Run, data: Any, particles: int) -> Result:
-    """Write the rows with their missing cells filled in."""
-    return run.answers().impute(data, particles)
-
-
-@main.command()
-@run_argument
-@click.option("-n", "--count", type=click.IntRange(1), default=100, show_default=True, help="How many rows.")
-@output_option
-@click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other rows.")
-@click.option("--noise/--no-noise", default=True, help="Without noise, write the likelihood's centre.")
-@device_option
-def sample(run_path: Path, count: int, output: Path, seed: int, noise: bool, device: str) -> None:
-    """Write new rows drawn from the whole model."""
-    _write(run_path, device, None, output, lambda run: run.answers(seed).sample(count, noise))
-
+rows_argument = click.argument("x", metavar="DATA"), data_dir_option
+verb("encode", "Write the centre of each row's posterior.", *rows_argument)
+verb("reconstruct", "Write each row as the model rebuilds it.", *rows_argument)
+verb("score", "Write each row's log_prob and anomaly_score.", *rows_argument, particles_option)
+verb("impute", "Write the rows with their missing cells filled in.", *rows_argument, particles_option)
+verb(
+    "sample",
+    "Write new rows drawn from the whole model.",
+    click.option("-n", "--count", type=click.IntRange(1), default=100, show_default=True, help="How many rows."),
+    click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other rows."),
+    click.option("--noise/--no-noise", default=True, help="Without noise, write the likelihood's centre."),
+)
 
 priors_option = click.option(
     "--prior", "priors", metavar="NAME", multiple=True, default=PAPER_PRIORS, help="May be repeated. Default: all five."
@@ -197,7 +162,7 @@ def compare(data: str, out: Path | None, **options: Any) -> None:
     """Train several priors on DATA over the same seeds and splits, and test which is better."""
     from .compare import compare
 
-    out = out or Path("runs", f"compare-{folder.bare_name(data)}")
+    out = out or Path("runs", f"compare-{bare_name(data)}")
     _print_study(compare(data, out=out, **_given(options)), out)
 
 

@@ -12,8 +12,8 @@ try:
 except ImportError as error:
     raise ImportError("the estimator needs scikit-learn: pip install 'scikit-learn>=1.6'") from error
 
-from .fitting import train
-from .training.config import Config
+from .run.train import train
+from .training.options import Config
 
 _NAMES = {option.name: option.default for option in fields(Config) if option.name not in ("seed", "exclude")}
 _Options: Any = make_dataclass(

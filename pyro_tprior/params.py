@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import constraints, transform_to
 from torch.utils.weak import WeakIdKeyDictionary
 
-from . import internals
+from . import _internals as internals
 
 Module = TypeVar("Module", bound=nn.Module)
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pyro
 import pyro.distributions as dist
+import torch
 from torch import Tensor, nn
 
 from .families import Family, amortized
@@ -25,7 +26,7 @@ class VAE(PublishedModule):
         likelihood: p(x | z).
 
     Example:
-        >>> import torch, pyro_tprior as tp
+        >>> import pyro_tprior as tp
         >>> latent = tp.MVTDiag("z", dim=2)
         >>> vae = VAE(latent, nn.Linear(5, latent.num_inputs), nn.Linear(2, 5), tp.NormalLikelihood(5))
         >>> pyro.infer.TraceMeanField_ELBO().loss(vae.model, vae.guide, torch.randn(8, 5)) > 0
@@ -77,8 +78,8 @@ class VAE(PublishedModule):
         """Score x's observed cells, given the decoder's outputs."""
         cells = self.likelihood(inputs)
         if self.masks_missing:
-            # A masked NaN would still poison the gradients, so it is filled as well.
-            cells, x = cells.mask(~x.isnan()), x.nan_to_num(0.0)
+            missing = x.isnan()
+            cells, x = cells.mask(~missing), torch.where(missing, self.likelihood.filler(cells, x), x)
         pyro.sample("x", cells.to_event(1), obs=x)
 
     @contextmanager

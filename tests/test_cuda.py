@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from compiled.test_svi import batches, compare, our_vae
 from conftest import assert_same_run
-from test_compiled import batches, compare, our_vae
 
 import pyro_tprior as tp
 from pyro_tprior.compiled.cuda_graph import CudaGraph
@@ -48,8 +48,7 @@ def test_fast_steps_equal_plain_ones_and_never_wait(prior, compile, rows, launch
 
     monkeypatch.setattr(loop.Trainer, "_step", strict)
     assert len(assert_like_plain(rows, compile, prior=prior).history) == 3
-    # Each batch size's first step is not launched, and its check is.
-    assert len(launches) == (3 * 17 if compile == "on" else 0)
+    assert len(launches) == (3 * 16 + 1 if compile == "on" else 0)
 
 
 @pytest.mark.parametrize("options", [{"df": "amortized", "elbo": "trace"}, {"particles": 3, "warmup": 2, "decay": 2}])

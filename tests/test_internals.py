@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from pyro_tprior import internals
+from pyro_tprior import _internals as internals
 
 
 def test_private_calls_stay_in_one_file():
@@ -16,7 +16,7 @@ def test_private_calls_stay_in_one_file():
         r"\b(torch|pyro|poutine|nn|dist)(\.\w+)*\._[a-zA-Z]|^from (torch|pyro)[\w.]* import _", re.MULTILINE
     )
     files = Path(internals.__file__).parent.rglob("*.py")
-    assert [file.name for file in files if private.search(file.read_text())] == ["internals.py"]
+    assert [file.name for file in files if private.search(file.read_text())] == ["_internals.py"]
 
 
 def test_the_store_holds_the_very_tensor():

@@ -4,12 +4,11 @@ import torch
 from workloads import LEARNING_RATE
 
 from pyro_tprior.data import Schema, read
-from pyro_tprior.families import get_family
-from pyro_tprior.training.batches import Rows, split_rows
+from pyro_tprior.training.batches import Rows
 from pyro_tprior.training.building import build
-from pyro_tprior.training.config import Config
 from pyro_tprior.training.defaults import resolve
 from pyro_tprior.training.loop import Trainer
+from pyro_tprior.training.options import Config
 from pyro_tprior.training.ranks import Ranks
 
 
@@ -28,8 +27,8 @@ def make(workload, prior, batch_size, data, device):
         compile="on",
         **dict.fromkeys(["validation", "warmup", "decay", "clip_norm", "hide"], 0),
     )
-    config = resolve(config, dataset, get_family(prior))
-    split = split_rows(dataset, 0, 0)
+    config = resolve(config, dataset, {})
+    split = dataset.split(0, 0)
     schema = Schema.fit(dataset, split[0], config.scaling)
     vae = build(config, schema, {}).to(device)
     vae.masks_missing = False

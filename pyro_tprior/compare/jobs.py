@@ -16,11 +16,11 @@ import torch
 from tqdm import tqdm
 
 from ..data import Dataset
-from ..data.atomic import write_atomically
+from ..data.io.atomic import write_atomically
 from ..families import StudentTFamily, get_family
-from ..fitting import train
-from ..folder import RunFolder
-from ..run import Run
+from ..run.folder import RunFolder
+from ..run.run import Run
+from ..run.train import train
 from ..training import parts
 from ..training.devices import available_memory, choose_device
 
@@ -51,6 +51,15 @@ def default_workers(job: Job) -> int:
     """One a core, but no more than a GPU has room for."""
     cores, device = torch.get_num_threads(), choose_device(job.options.get("device", "auto"))
     return cores if device.type == "cpu" else max(1, min(cores, available_memory(device) // _GPU_WORKER_BYTES))
+
+
+def _start_worker(threads: int, started: Any) -> None:
+    """Workers take the machine's GPUs in turn."""
+    torch.set_num_threads(threads)
+    with started.get_lock():
+        if torch.cuda.device_count() > 1:
+            os.environ["LOCAL_RANK"] = str(started.value % torch.cuda.device_count())
+        started.value += 1
 
 
 class Study:
@@ -100,7 +109,8 @@ class Study:
             return
         # Small models gain little from threads. Workers share compiled steps through Inductor's disk cache.
         threads = max(1, torch.get_num_threads() // workers)
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), torch.set_num_threads, (threads,))
+        context = multiprocessing.get_context("spawn")
+        pool = ProcessPoolExecutor(workers, context, _start_worker, (threads, context.Value("i")))
         try:
             yield from (future.result() for future in as_completed([pool.submit(self._run_one, job) for job in jobs]))
         finally:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Dataset
-from ..run import Run
+from ..run.run import Run
 
 HEADINGS = {
     "elbo": "ELBO",
@@ -27,16 +27,16 @@ _LOG_PROB_CELLS = 10**7
 
 def measure(run: Run, data: Dataset) -> dict[str, Any]:
     assert data.test is not None
-    answers, test = run.answers(), data.test
+    test = data.test
     measures: dict[str, Any] = {name: run.metrics[name] for name in ("elbo", "rmse", "ssim") if name in run.metrics}
     if not run.vae.latent.amortized:
         chosen = np.random.default_rng(0).permutation(len(test))[: max(1, _LOG_PROB_CELLS // run.schema.features)]
-        measures["log_prob"] = float(answers.log_prob(test.subset(np.sort(chosen))).values.mean())
-    if "df" in run.kept_epoch:
-        measures["df"] = run.kept_epoch["df"]
+        measures["log_prob"] = float(run.log_prob(test.subset(np.sort(chosen))).mean())
+    if "df" in run.history:
+        measures["df"] = run.history.df[run.best_epoch - 1]
     return measures | {
-        "active_units": int((answers.encode(test).values.var(0) > _ACTIVE_VARIANCE).sum()),
+        "active_units": int((run.encode(test.values).var(0) > _ACTIVE_VARIANCE).sum()),
         "parameters": sum(weight.numel() for weight in run.vae.parameters()),
-        "seconds": run.seconds,
+        "seconds": run.history.seconds.sum(),
         "test_over_train": len(test) / len(data),
     }

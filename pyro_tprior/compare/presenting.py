@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .. import plots
+from ..run import plots
 from . import statistics
 from .measures import DIRECTIONS, HEADINGS
 

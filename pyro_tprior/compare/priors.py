@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..data import read
-from ..families import PAPER_PRIORS, get_family
-from ..training.config import Config
+from ..families import PAPER_PRIORS
 from ..training.defaults import resolve
+from ..training.options import Config
 from .jobs import Job, Study, for_prior
 from .measures import measure
 from .presenting import comparison, draw_comparison
@@ -52,7 +52,7 @@ def compare(
     read_once.cache_clear()
     whole = load(None)
     for prior in priors:  # So that a conflict is reported at once, and not by a worker.
-        resolve(Config(**for_prior(prior, given)), whole, get_family(prior))
+        resolve(Config(**for_prior(prior, given)), whole, {})
     jobs = [
         Job(
             {"prior": prior, "seed": seed},

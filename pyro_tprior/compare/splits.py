@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..data import Dataset, read
-from ..training.batches import split_rows
 
 _TEST_SHARE = 0.2
 
@@ -15,7 +14,7 @@ def load_split(source: Any, exclude: tuple[str, ...], data_dir: Any, seed: int |
     data = source if isinstance(source, Dataset) else read_once(source, exclude, data_dir)
     if seed is None or data.test is not None:
         return data
-    train, test = (data.subset(np.sort(rows)) for rows in split_rows(data, _TEST_SHARE, seed))
+    train, test = (data.subset(np.sort(rows)) for rows in data.split(_TEST_SHARE, seed))
     train.test = test
     return train
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import internals
+from .. import _internals as internals
 from .guards import NotStaticError
 
 

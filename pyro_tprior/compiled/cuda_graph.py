@@ -21,7 +21,8 @@ class CudaGraph:
         with _refusing_to_wait():
             function(self.inputs)
         gc.collect()
-        with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
+        restoring = torch.cuda.stream(torch.cuda.current_stream())  # A failed capture would leave its own stream on.
+        with restoring, torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
             self.outputs = function(self.inputs)
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:

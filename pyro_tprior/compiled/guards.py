@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .. import internals
+from .. import _internals as internals
 
 _OURS = (__name__, f"{__package__}.recorder", internals.__name__)
 

@@ -9,10 +9,10 @@ from pyro import poutine
 from pyro.infer import SVI, Trace_ELBO
 from torch import Tensor
 
-from .. import internals, params
+from .. import _internals as internals
+from .. import params
 from . import replay
 from .arguments import Arguments
-from .factored import Gradient, dense
 from .guards import NotStaticError
 from .recorder import Recorder, Recording, record, rehearsal, storage
 
@@ -46,13 +46,13 @@ class Program:
         self.replay = replay.traced(self.recording)
         self._verify(self.replay, arguments)
 
-    def __call__(self, arguments: Arguments) -> tuple[Tensor, list[Gradient]]:
+    def __call__(self, arguments: Arguments) -> tuple[Tensor, list[Tensor]]:
         """The loss, and the gradients of `self.weights.params`."""
         self.steps += 1
         loss, *grads = self.replay(arguments.tensors(self.like))
         count = len(self.weights.params)
         for leaf, grad in zip(self.weights.others, grads[count:]):
-            leaf.grad = dense(grad).clone() if leaf.grad is None else leaf.grad + dense(grad)
+            leaf.grad = grad.clone() if leaf.grad is None else leaf.grad + grad
         return loss, grads[:count]
 
     def matches_modes(self) -> bool:
@@ -128,7 +128,7 @@ class Program:
         with rehearsal(self.recording.inputs, written):
             expected = self._plain(arguments)
         with rehearsal(self.recording.inputs, written):
-            actual = [dense(output) for output in candidate(tensors)]
+            actual = candidate(tensors)
         if not (_close(actual[:1], expected[:1]) and _close(actual[1:], expected[1:])):
             raise NotStaticError("its replay did not give plain SVI's loss and gradients")
 

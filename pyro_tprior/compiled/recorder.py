@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from .. import internals
+from .. import _internals as internals
 from .guards import ValueReadGuard, refuse_dynamic_shape, refuse_value_read
 
 aten = torch.ops.aten

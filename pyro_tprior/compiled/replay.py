@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from .. import internals
+from .. import _internals as internals
 from .cuda_graph import CudaGraph
-from .factored import factor_outputs
 from .matmul import speed_up_products
 from .recorder import Recording
 from .simplify import inline_cross_entropy, merge_repeats, use_bindings
 
-# Takes new values for a recording's arguments, and gives the loss and then each `Gradient`.
+# Takes new values for a recording's arguments, and gives the loss and then each gradient.
 Replay = Callable[[Sequence[Tensor]], Sequence[Any]]
 
 _HEAP_BLOCK_BYTES = 31 * 2**20
@@ -56,7 +55,6 @@ def _build(
     graph.output(graph.graph_copy(recording.graph, {}))
     merge_repeats(graph)
     speed_up_products(graph)
-    pair_up = factor_outputs(graph)
     rewrite(graph)
     function = make_function(fx.GraphModule(nn.Module(), graph))
     fixed = [tensor.detach() for tensor in recording.captured + recording.constants]
@@ -65,6 +63,6 @@ def _build(
 
     def replay(arguments: Sequence[Tensor]) -> Sequence[Any]:
         with internals.below_autograd():
-            return pair_up(function(*arguments, *fixed))
+            return function(*arguments, *fixed)
 
     return replay

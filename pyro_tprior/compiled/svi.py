@@ -10,7 +10,7 @@ from pyro.infer import ELBO, SVI, Trace_ELBO
 from pyro.optim import PyroOptim
 from torch import Tensor
 
-from .. import internals
+from .. import _internals as internals
 from .arguments import Arguments
 from .guards import NotStaticError
 from .program import HiddenStateError, Program

@@ -1,4 +1,4 @@
-"""Reading, scaling and writing data. Nothing here knows about models."""
+"""Reading, encoding and writing data. Nothing here knows about models."""
 
 from .dataset import Dataset
 from .reading import read

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_IN_MEMORY_BYTES = 2**28
+IN_MEMORY_BYTES = 2**28
 _CHUNK_CELLS = 2**21
 
 
@@ -19,6 +19,13 @@ class Survey(NamedTuple):
     high: float
     has_missing: bool
     empty_rows: np.ndarray
+
+
+class Split(NamedTuple):
+    """Row numbers, in random order."""
+
+    training: np.ndarray
+    validation: np.ndarray
 
 
 @dataclass
@@ -67,6 +74,13 @@ class Dataset:
         values = spool(self.values[rows[start : start + step]] for start in range(0, len(rows), step))
         return Dataset(self.name, values, self.shape, self.columns)
 
+    def split(self, share: float, seed: int) -> Split:
+        """Holds out a `share` of the rows. Those with no observed cell are in neither part."""
+        rows = np.delete(np.arange(len(self)), self.survey.empty_rows)
+        np.random.default_rng(seed).shuffle(rows)
+        held_out = held_out_rows(len(rows), share)
+        return Split(rows[held_out:], rows[:held_out])
+
     def spaced_rows(self) -> np.ndarray:
         """At most 200 rows from all over, by which to guess what kind of values these are."""
         return self.values[:: len(self) // 200 + 1]
@@ -80,6 +94,10 @@ class Dataset:
         for _, chunk in chunks(self.values):
             digest.update(np.ascontiguousarray(chunk).data)
         return digest.hexdigest()
+
+
+def held_out_rows(rows: int, share: float) -> int:
+    return max(1, round(rows * share)) if share else 0
 
 
 def chunks(values: np.ndarray, rows: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
@@ -96,7 +114,7 @@ def spool(blocks: Iterable[np.ndarray]) -> np.ndarray:
     for block in blocks:
         held.append(block)
         size += block.nbytes
-        if size > _IN_MEMORY_BYTES:
+        if size > IN_MEMORY_BYTES:
             break
     else:
         return np.concatenate(held) if held else np.empty((0, 0))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from . import cells
 from .dataset import Dataset, chunks, spool
-from .listing import listed
-from .table import Table
+from .io import cells
+from .io.listing import listed
+from .io.table import BATCH_ROWS, Table
 
 _SAMPLE_CELLS = 2000
 _COUNTER_MIN_ROWS, _TOTALS_MIN_ROWS = 8, 4
@@ -55,11 +55,7 @@ def select_features(table: Table, names: list[str], all_names: list[str]) -> Dat
 
 def _samples(table: Table) -> list[pa.Array]:
     """Filled cells of each column, from all over the first batch."""
-    batches = table.batches()
-    first = next(batches, None)
-    if first is None or not len(first[0]):
-        raise ValueError(f"{table.origin} has no rows of data")
-    filled = [column.drop_null() for column in first]
+    filled = [column[:BATCH_ROWS].drop_null() for column in table.columns]
     return [column[:: len(column) // _SAMPLE_CELLS + 1] for column in filled]
 
 

@@ -15,7 +15,7 @@ from .ovals import load_ovals
 from .schema import Schema
 
 if TYPE_CHECKING:
-    from .table import Table
+    from .io.table import Table
 
 BUILT_IN = ("ovals", "omniglot")
 _SPREADSHEETS = (".xls", ".xlsx", ".ods")
@@ -43,7 +43,7 @@ def is_built_in(data: Any) -> bool:
     return isinstance(data, str) and data in BUILT_IN
 
 
-def is_pandas(data: Any) -> bool:
+def _is_pandas(data: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(data, (pandas.DataFrame, pandas.Series))
 
@@ -59,8 +59,8 @@ def _open(data: Any, schema: Schema | None, data_dir: str | os.PathLike | None) 
         return load_omniglot(data_dir)
     if isinstance(data, (str, os.PathLike)):
         return _open_path(Path(data), schema)
-    if is_pandas(data):
-        from .table import Table
+    if _is_pandas(data):
+        from .io.table import Table
 
         if data.ndim == 1 and schema and len(schema.columns or ()) > 1:
             raise ValueError("a Series is read as one column: for one row, pass frame.iloc[[i]]")
@@ -83,7 +83,7 @@ def _open_path(path: Path, schema: Schema | None) -> "Dataset | Table":
     suffix = path.suffix.lower()
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist (the built-in data sets are {' and '.join(BUILT_IN)})")
-    from .images import SUFFIXES, read_images
+    from .io.images import SUFFIXES, read_images
 
     if path.is_dir() or suffix in SUFFIXES:
         return read_images(path, schema.image_shape.channels > 1 if schema and schema.image_shape else None)
@@ -94,10 +94,10 @@ def _open_path(path: Path, schema: Schema | None) -> "Dataset | Table":
     if suffix in (".npy", ".npz"):
         return Dataset.from_array(str(path), _load_array(path))
     if suffix in (".parquet", ".pq"):
-        from .table import Table
+        from .io.table import Table
 
         return Table.from_parquet(path)
-    from .delimited import read_delimited
+    from .io.delimited import read_delimited
 
     return read_delimited(path, (schema and schema.columns) or ())
 

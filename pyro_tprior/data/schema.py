@@ -12,7 +12,7 @@ from torch import Tensor
 from .dataset import Dataset, chunks
 
 DIMMEST_BYTE = 32  # Values that all stay below this are not pixels out of 255.
-_PICTURE_MIN_SIDE = 8
+_PICTURE_MIN_SIDE, _SSIM_MIN_SIDE = 8, 7
 _FIT_CELLS = 2**23
 _WINSOR_PERCENT = 0.5
 # Squares of standardised values must stay finite in float32.
@@ -38,7 +38,6 @@ class Schema:
     scale: list[float]
     pixels: bool  # Whether the model sees values in [0, 1].
     background: float  # The median of those values: the colour of a blank page.
-    density: float  # The share of cells that differ from the background, or from their column's centre.
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str) -> "Schema":
@@ -51,10 +50,8 @@ class Schema:
         elif scaling == "standard":
             center, scale = map(list, zip(*(_spread(data, rows, sample, i) for i in range(sample.shape[1]))))
         all_columns = data.table.names if data.columns and data.table else data.columns
-        pixels = scaling == "pixels"
-        density = float(np.mean(sample != (background * scale[0] if pixels else center)))
         columns = data.columns, all_columns, data.carried
-        return cls(list(data.shape), *columns, center, scale, pixels, background, density)
+        return cls(list(data.shape), *columns, center, scale, scaling == "pixels", background)
 
     @property
     def features(self) -> int:
@@ -63,6 +60,10 @@ class Schema:
     @property
     def image_shape(self) -> ImageShape | None:
         return image_shape(self.shape)
+
+    @property
+    def has_ssim(self) -> bool:
+        return self.pixels and self.image_shape is not None and min(self.image_shape[:2]) >= _SSIM_MIN_SIDE
 
     def check(self, data: Dataset) -> "Schema":
         """Refuse data that does not fit. Pixels may come as 0 to 1 or 0 to 255, so give the schema for these."""
@@ -91,7 +92,7 @@ class Schema:
         center, divisor = (torch.tensor(v, dtype=torch.float64, device=device) for v in (self.center, self._divisor))
         return lambda raw: (raw - center).div_(divisor).clamp_(-_STANDARD_MAX, _STANDARD_MAX).to(dtype)
 
-    def unscale(self, scaled: Tensor) -> np.ndarray:
+    def decode(self, scaled: Tensor) -> np.ndarray:
         values = scaled.cpu().numpy()
         return values * np.float32(self.scale[0]) if self.pixels else values * self.scale + self.center
 
@@ -131,8 +132,8 @@ def is_picture(shape: tuple[int, ...] | list[int]) -> bool:
 
 def as_tensor(raw: np.ndarray, copy: bool = True) -> Tensor:
     """The values in a dtype that torch has, whatever the byte order, strides or write flag."""
-    dtype = {"u1": np.uint8, "b1": np.uint8, "f4": np.float32}.get(raw.dtype.str[1:], np.float64)
-    return torch.from_numpy(raw.astype(dtype, order="C", copy=copy))
+    dtype = np.uint8 if raw.dtype.str[1:] in ("u1", "b1") else np.result_type(raw.dtype, np.float32).str[1:]
+    return torch.from_numpy(raw.astype("f8" if dtype == "f16" else dtype, order="C", copy=copy))
 
 
 def _squeezed(shape: tuple[int, ...] | list[int]) -> list[int]:

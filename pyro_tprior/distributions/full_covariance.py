@@ -66,7 +66,7 @@ class MultivariateStudentT(_RemembersDraw, dist.MultivariateStudentT):
         return standard_t.log_density(squared_norm, self.df, self.event_shape[0], log_det(self.scale_tril))
 
     def entropy(self) -> Tensor:
-        return standard_t.entropy(self.df, self.event_shape[0]).to(self.loc.dtype) + log_det(self.scale_tril)
+        return standard_t.entropy(self.df, self.event_shape[0]).to(self.loc) + log_det(self.scale_tril)
 
     @property
     def mode(self) -> Tensor:

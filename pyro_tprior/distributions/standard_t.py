@@ -11,9 +11,14 @@ from .broadcast import unexpand
 _STIRLING_FROM = 1e3
 
 
+def in_float64(tensor: Tensor) -> Tensor:
+    """Apple's GPUs have no float64, so their tensors go to the CPU."""
+    return (tensor.cpu() if tensor.is_mps else tensor).double()
+
+
 def log_normaliser(df: Tensor, dim: int) -> Tensor:
     """The log density at the origin, in float64."""
-    x, h = df.double() / 2, dim / 2
+    x, h = in_float64(df) / 2, dim / 2
     ratio = torch.lgamma(x + h) - torch.lgamma(x) - h * x.log()
     if df.dtype == torch.float64:
         stirling = (x + h - 0.5) * torch.log1p(h / x) - h - h / (12 * x * (x + h))
@@ -24,7 +29,7 @@ def log_normaliser(df: Tensor, dim: int) -> Tensor:
 
 def entropy(df: Tensor, dim: int) -> Tensor:
     """The entropy, in float64."""
-    x, h = df.double() / 2, dim / 2
+    x, h = in_float64(df) / 2, dim / 2
     gap = torch.digamma(x + h) - torch.digamma(x)
     if df.dtype == torch.float64:
         stirling = torch.log1p(h / x) + h / (2 * x * (x + h)) + (x**-2 - (x + h) ** -2) / 12
@@ -35,5 +40,5 @@ def entropy(df: Tensor, dim: int) -> Tensor:
 def log_density(squared_norm: Tensor, df: Tensor, dim: int, log_det: Tensor) -> Tensor:
     """The log density at a whitened point; `log_det` is that of the map that whitened it."""
     df = unexpand(df)
-    constant = log_normaliser(df, dim).to(squared_norm.dtype) - log_det
+    constant = log_normaliser(df, dim).to(squared_norm) - log_det
     return constant - (df + dim) / 2 * torch.log1p(squared_norm / df)

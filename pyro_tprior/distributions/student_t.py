@@ -71,7 +71,7 @@ class DiagMultivariateStudentT(dist.TorchDistribution):
         return standard_t.log_density(squared_norm, self.df, self.event_shape[0], self.scale.log().sum(-1))
 
     def entropy(self) -> Tensor:
-        return standard_t.entropy(self.df, self.event_shape[0]).to(self.loc.dtype) + self.scale.log().sum(-1)
+        return standard_t.entropy(self.df, self.event_shape[0]).to(self.loc) + self.scale.log().sum(-1)
 
     @property
     def mode(self) -> Tensor:

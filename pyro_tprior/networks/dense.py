@@ -7,31 +7,10 @@ import torch
 from torch import Tensor, nn
 
 
-class TransposedLinear(nn.Module):
-    """`nn.Linear` with one row of weights an input."""
-
-    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
-        super().__init__()
-        layer = nn.Linear(inputs, outputs, bias)
-        self.out_features = outputs
-        self.weight = nn.Parameter(layer.weight.detach().t().contiguous())
-        self.bias = layer.bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, self.weight.t(), self.bias)
-
-
-def linear(inputs: int, outputs: int, bias: bool, sparse: bool = False) -> nn.Module:
-    """A dense layer, laid out for speed: long rows of weights, or rows that `sparse` inputs can skip."""
-    return (TransposedLinear if sparse or inputs < outputs else nn.Linear)(inputs, outputs, bias)
-
-
-def mlp(sizes: Sequence[int], bias: bool = True, sparse: bool = False) -> nn.Sequential:
+def mlp(sizes: Sequence[int], bias: bool = True) -> nn.Sequential:
     """Layers of these sizes with SiLU between them. Two sizes make a linear map."""
-    layers: list[nn.Module] = [linear(sizes[0], sizes[1], bias, sparse)]
-    for inputs, outputs in pairwise(sizes[1:]):
-        layers += [nn.SiLU(), linear(inputs, outputs, bias)]
-    return nn.Sequential(*layers)
+    layers = [layer for pair in pairwise(sizes) for layer in (nn.SiLU(), nn.Linear(*pair, bias))]
+    return nn.Sequential(*layers[1:])
 
 
 class TableEncoder(nn.Module):
@@ -39,10 +18,10 @@ class TableEncoder(nn.Module):
 
     reads_nan = True
 
-    def __init__(self, sizes: Sequence[int], bias: bool, marks_missing: bool, sparse: bool) -> None:
+    def __init__(self, sizes: Sequence[int], bias: bool, marks_missing: bool) -> None:
         super().__init__()
         self.marks_missing = marks_missing
-        self.layers = mlp([(1 + marks_missing) * sizes[0], *sizes[1:]], bias, sparse)
+        self.layers = mlp([(1 + marks_missing) * sizes[0], *sizes[1:]], bias)
 
     def forward(self, x: Tensor) -> Tensor:
         filled = x.nan_to_num(0.0)

@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 from skimage.metrics import structural_similarity
 
+from ..answers.ssim import similarity
 from ..compare.jobs import Job, Study, for_prior
 from ..compare.measures import measure
 from ..compare.presenting import comparison, draw_comparison, markdown, summary_table
@@ -18,8 +19,7 @@ from ..compare.splits import load_split
 from ..data import Dataset, Schema
 from ..data.dataset import chunks
 from ..families import PAPER_PRIORS, BatchStudentT, get_family
-from ..run import Run
-from ..ssim import similarity
+from ..run.run import Run
 from . import PINNED, omniglot_figure
 
 EPOCHS = 1000
@@ -112,8 +112,8 @@ def _measure(run: Run, data: Dataset) -> dict[str, Any]:
 
 
 def _ssim(schema: Schema, true: np.ndarray, rebuilt: np.ndarray, data_range: float = 1.0) -> np.ndarray:
-    tensors = torch.broadcast_tensors(*(torch.from_numpy(each.astype(np.float32)) for each in (true, rebuilt)))
-    return similarity(schema, tensors[0], tensors[1], data_range)
+    first, second = (schema.as_images(torch.from_numpy(each.astype(np.float32))) for each in (true, rebuilt))
+    return similarity(first, second, data_range)
 
 
 def _other_settings(schema: Schema, true: np.ndarray, rebuilt: np.ndarray) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from .. import plots
+from ..run import plots
 
 # Each prior's "by_image" SSIMs and its flat "examples", in bytes.
 Arrays = dict[str, dict[str, np.ndarray]]

@@ -18,9 +18,10 @@ from ..compare.measures import measure
 from ..compare.presenting import estimate, markdown, pairs_of, summary_table
 from ..data import Dataset
 from ..data.ovals import load_ovals
+from ..distributions.noise import seeded
 from ..families import PAPER_PRIORS, MVNDiag, StudentTFamily, get_family
-from ..run import Run
-from ..seeding import seeded
+from ..run.answering import Answers
+from ..run.run import Run
 from ..vae import VAE
 from . import PINNED, ovals_figures
 
@@ -143,7 +144,7 @@ def _measure(run: Run, data: Dataset) -> dict[str, Any]:
         z = posterior.sample()
     decoded = vae.decoder(vae.quieten(z, posterior) if isinstance(vae, QuietNoiseVAE) else z)
     measures = measure(run, data) | {
-        "sampled_rmse": float(np.sqrt(np.mean((run.schema.unscale(decoded) - points) ** 2)))
+        "sampled_rmse": float(np.sqrt(np.mean((run.schema.decode(decoded) - points) ** 2)))
     }
     if isinstance(vae, QuietNoiseVAE):
         del measures["elbo"], measures["log_prob"]
@@ -151,7 +152,7 @@ def _measure(run: Run, data: Dataset) -> dict[str, Any]:
         measures |= {
             "rebuilt": run.reconstruct(points),
             "posterior": z.numpy(),
-            "prior": run.answers().prior_draws(1500),
+            "prior": Answers(vae, run.schema).prior_draws(1500),
         }
     return measures
 

@@ -5,9 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .. import plots
 from ..compare.jobs import Study
 from ..data.ovals import draw_ovals, split_ovals
+from ..run import plots
 
 _MARKERS = "osD^v"  # Clusters differ in shape as well as in colour.
 _PANEL_INCHES = 2.25

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from ..data import Schema
-from .config import Config
+from .options import Config
 
 
 def augment(x: Tensor, config: Config, schema: Schema) -> Tensor:

@@ -1,4 +1,4 @@
-"""Serves rows to the model: split, shuffled, scaled, and on its device."""
+"""Serves rows to the model: scaled, and on its device."""
 
 import numpy as np
 import torch
@@ -6,18 +6,9 @@ from torch import Tensor
 
 from ..data import Dataset, Schema
 from ..data.schema import as_tensor
-from .defaults import validation_rows
 from .devices import available_memory
 
 _SCALE_ONCE_CELLS = 2**24
-
-
-def split_rows(data: Dataset, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation indices, in random order. Rows with no observed cell are in neither."""
-    rows = np.delete(np.arange(len(data)), data.survey.empty_rows)
-    np.random.default_rng(seed).shuffle(rows)
-    held_out = validation_rows(len(rows), share)
-    return rows[held_out:], rows[:held_out]
 
 
 class Rows:
@@ -30,12 +21,8 @@ class Rows:
         self.is_scaled = data.values.size <= _SCALE_ONCE_CELLS
         if self.is_scaled:
             self.resident = self.scale(as_tensor(data.values).to(device))
-        elif device.type == "cuda" and 2 * data.values.nbytes < available_memory(device) / 2:
+        elif device.type == "cuda" and len(data) * as_tensor(data.values[:1]).nbytes < available_memory(device) / 4:
             self.resident = as_tensor(data.values).to(device)
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.resident is not None and self.resident.is_cuda
 
     def index(self, rows: np.ndarray) -> Tensor:
         """Row numbers, on the device from which `take` gathers."""

@@ -5,30 +5,28 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..compiled.matmul import SPARSE_MAX_DENSITY
 from ..data import Schema
-from ..likelihoods import LIKELIHOODS
 from ..networks import ConvDecoder, ConvEncoder, TableEncoder, mlp
 from ..vae import VAE
-from .config import Config
-from .parts import Parts, family_type
+from .options import Config
+from .parts import Parts, family_type, likelihood_type
 
 
-def build(config: Config, schema: Schema, parts: Parts) -> VAE:
-    """A new VAE whose weights depend on the seed alone."""
+def build(config: Config, schema: Schema, parts: Parts, device: str = "cpu") -> VAE:
+    """A new VAE whose weights depend on the seed alone, whatever torch's default device is."""
 
     def make(role: str, default: Any, *args: Any, **kwargs: Any) -> Any:
         part = parts.get(role, default)
         given = {name: value for name, value in kwargs.items() if value is not None}
         return part if isinstance(part, nn.Module) else part(*args, **given)
 
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.device(device):
         torch.default_generator.manual_seed(config.seed)
         scale = None if config.prior_scale == 1 else config.prior_scale
         family = family_type(config, parts)
         latent = make("prior", family, "z", config.latent_dim, df=config.df, df_min=config.df_min, prior_scale=scale)
         noise = None if config.noise_scale == "learned" else config.noise_scale
-        likelihood = make("likelihood", LIKELIHOODS[config.likelihood], schema.features, scale=noise)
+        likelihood = make("likelihood", likelihood_type(config, parts), schema.features, scale=noise)
         networks = _Networks(config, schema)
         encoder = make("encoder", networks.encoder, schema.features, latent.num_inputs)
         decoder = make("decoder", networks.decoder, latent.dim, likelihood.num_inputs)
@@ -44,10 +42,10 @@ class _Networks:
     def encoder(self, inputs: int, outputs: int) -> nn.Module:
         if self.shape:
             return ConvEncoder(self.shape, self.config.hidden, outputs, self.config.bias, self.schema.background)
-        sizes, sparse = [inputs, *self.hidden, outputs], self.schema.density <= SPARSE_MAX_DENSITY
+        sizes = [inputs, *self.hidden, outputs]
         if self.hidden and (self.config.hide or not self.schema.pixels):
-            return TableEncoder(sizes, self.config.bias, bool(self.config.hide), sparse)
-        return mlp(sizes, self.config.bias, sparse)
+            return TableEncoder(sizes, self.config.bias, bool(self.config.hide))
+        return mlp(sizes, self.config.bias)
 
     def decoder(self, inputs: int, outputs: int) -> nn.Module:
         if not self.shape:

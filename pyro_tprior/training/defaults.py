@@ -1,16 +1,20 @@
 """Chooses from the data every option that the user left out, and refuses those that conflict."""
 
+import inspect
 import math
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from ..data import Dataset
+from ..data.dataset import held_out_rows
 from ..data.schema import DIMMEST_BYTE, image_shape, is_picture
 from ..families import Family, StudentTFamily
-from ..families.student_t import DF_MIN
-from .config import Config, flag
+from ..likelihoods import Likelihood
+from .options import Config, flag
+from .parts import Parts, family_type, likelihood_type
 
-_NORMAL_DF_MIN = 4.1  # At 4 and below, the gradient of a squared error has infinite variance.
 _HIDE_MAX_FEATURES = 1000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
@@ -31,30 +35,34 @@ class _Chooser:
             raise ValueError(f"{flag(name)} does not apply {otherwise}")
 
 
-def resolve(config: Config, data: Dataset, family: type[Family]) -> Config:
+def resolve(config: Config, data: Dataset, parts: Parts) -> Config:
     chooser = _Chooser(config)
-    _choose_likelihood(chooser, data)
+    likelihood = _choose_likelihood(chooser, data, parts)
     _choose_network(chooser, data)
-    _choose_df(chooser, family)
+    _choose_df(chooser, family_type(config, parts), likelihood)
     _choose_schedule(chooser, data)
     return chooser.config
 
 
-def _choose_likelihood(choose: _Chooser, data: Dataset) -> None:
+def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelihood:
     low, high, picture = data.survey.low, data.survey.high, is_picture(data.shape)
     unit, whole = low >= 0 and high <= 1, _is_whole(data)
     in_bytes = whole and low >= 0 and high <= 255
     looks_like_pixels = (unit or (in_bytes and high >= DIMMEST_BYTE)) if picture else (unit and whole)
     scaled_otherwise = choose.config.scaling in ("standard", "none") or choose.config.noise_scale
-    usual = "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t"
-    bernoulli = choose.default("likelihood", usual) == "bernoulli"
-    scaling = choose.default("scaling", "pixels" if bernoulli or (picture and looks_like_pixels) else "standard")
-    if bernoulli and not ((unit and scaling != "standard") or (in_bytes and scaling == "pixels")):
+    name = choose.default("likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t")
+    with torch.random.fork_rng(devices=[]):
+        part = likelihood_type(choose.config, parts)
+        likelihood = part(data.values.shape[1]) if isinstance(part, type) else part
+        scaling = choose.default("scaling", "pixels" if picture and looks_like_pixels else likelihood.default_scaling())
+    if name == "bernoulli" and not ((unit and scaling != "standard") or (in_bytes and scaling == "pixels")):
         raise ValueError(
             "--likelihood bernoulli needs values from 0 to 1 with --scaling pixels or none, or whole numbers from 0 "
             f"to 255 with --scaling pixels. Those of {data.name} run from {low:g} to {high:g}, with --scaling {scaling}"
         )
-    choose.default_if(not bernoulli, "noise_scale", "learned", "to the Bernoulli likelihood")
+    has_scale = isinstance(part, type) and bool({"scale", "kwargs"} & {*inspect.signature(part).parameters})
+    choose.default_if(has_scale, "noise_scale", "learned", f"to the {name} likelihood")
+    return likelihood
 
 
 def _choose_network(choose: _Chooser, data: Dataset) -> None:
@@ -71,13 +79,12 @@ def _choose_network(choose: _Chooser, data: Dataset) -> None:
     choose.default("hide", share if network == "mlp" and not picture else 0.0)
 
 
-def _choose_df(choose: _Chooser, family: type[Family]) -> None:
+def _choose_df(choose: _Chooser, family: type[Family], likelihood: Likelihood) -> None:
     has_df, reason = issubclass(family, StudentTFamily), f"to {choose.config.prior}, which has no df"
     choose.default_if(has_df, "df", "learned", reason)
-    floor = _NORMAL_DF_MIN if choose.config.likelihood == "normal" else DF_MIN
     df, df_min = choose.config.df, choose.config.df_min
     if not isinstance(df, float):
-        choose.default_if(has_df, "df_min", floor, reason)
+        choose.default_if(has_df, "df_min", likelihood.df_min, reason)
     elif df_min and df < df_min:
         raise ValueError(f"--df {df:g} lies below --df-min {df_min:g}")
     elif not df_min and df <= 2 and choose.config.likelihood == "normal":
@@ -91,7 +98,7 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     if rows < 1:
         raise ValueError(f"every cell of {data.name} is missing")
     share = min(0.05 if conv else 0.1, _VALIDATION_MAX_ROWS / rows) if rows >= _VALIDATION_MIN_ROWS else 0.0
-    training_rows = rows - validation_rows(rows, choose.default("validation", share))
+    training_rows = rows - held_out_rows(rows, choose.default("validation", share))
     if training_rows < 1:
         raise ValueError(f"--validation {choose.config.validation:g} leaves none of the {rows} row(s) to train on")
     batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < 20_000 else 256)
@@ -103,10 +110,6 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     choose.default_if(choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split")
     choose.default("shape_lr", 10 * choose.default("lr", 2e-3 if conv else 3e-3))
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
-
-
-def validation_rows(rows: int, share: float) -> int:
-    return max(1, round(rows * share)) if share else 0
 
 
 def _is_whole(data: Dataset) -> bool:

@@ -10,13 +10,26 @@ _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise ValueError("--device cuda was asked for, but torch finds no CUDA device")
-    if name == "cpu" or not torch.cuda.is_available():
+    if name == "cpu":
         return torch.device("cpu")
+    try:
+        return _gpu()
+    except (RuntimeError, AssertionError) as error:
+        if name == "cuda":
+            raise ValueError(f"--device cuda was asked for, but {str(error).splitlines()[0]}") from error
+        return torch.device("cpu")
+
+
+def _gpu() -> torch.device:
+    if not torch.cuda.is_available():
+        raise RuntimeError("torch finds no CUDA device")
+    if (ranks := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > torch.cuda.device_count():
+        raise RuntimeError(f"this machine has {torch.cuda.device_count()} GPU(s) for {ranks} ranks")
     if "LOCAL_RANK" in os.environ:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    return torch.device("cuda", torch.cuda.current_device())
+    device = torch.device("cuda", torch.cuda.current_device())
+    torch.ones(1, device=device).exp().item()  # Fails on a GPU for which this build of torch has no kernels.
+    return device
 
 
 def available_memory(device: torch.device) -> int:

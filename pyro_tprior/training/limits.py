@@ -2,11 +2,11 @@
 
 import torch
 
+from ..answers.passes import draw_bytes, posterior_bytes
 from ..data import Schema
-from ..footprint import draw_bytes, posterior_bytes
 from .building import build
-from .config import Config
 from .devices import available_memory
+from .options import Config
 from .parts import Parts
 
 # Copies of each weight: itself, its gradient, Adam's two moments, the best so far, and those in a checkpoint.
@@ -15,14 +15,13 @@ _WEIGHT_COPIES = 12
 
 def check_memory(config: Config, schema: Schema, parts: Parts, batch_rows: int, device: torch.device) -> None:
     try:
-        with torch.device("meta"):
-            vae = build(config, schema, parts)
+        vae = build(config, schema, parts, "meta")
     except RuntimeError as error:
         if "overflow" not in str(error):
             return  # A user's part that cannot be built without real tensors.
         raise MemoryError("this model would take more than 8 billion GB: lower --latent-dim or --hidden") from None
     weights = 4 * _WEIGHT_COPIES * sum(weight.numel() for weight in vae.parameters())
-    step = batch_rows * (config.particles * draw_bytes(vae) + posterior_bytes(vae))
+    step = batch_rows * (config.particles * draw_bytes(vae) + posterior_bytes(vae, device))
     if weights + step > (available := available_memory(device)):
         raise MemoryError(
             f"training would take about {(weights + step) / 1e9:,.1f} GB ({weights / 1e9:,.1f} for the weights and "

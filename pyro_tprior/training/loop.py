@@ -14,13 +14,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..seeding import seed_noise, seeded
+from ..data.dataset import Split
+from ..distributions.noise import seed_noise, seeded
 from ..vae import VAE
 from .batches import Rows
-from .config import Config
 from .interrupts import Interrupts
 from .monitoring import median_df, validation_loss
 from .optimizer import JointAdam
+from .options import Config
 from .pacing import Pace
 from .ranks import Ranks
 from .steps import Stepper
@@ -45,9 +46,7 @@ class Progress:
 
 
 class Trainer:
-    def __init__(
-        self, vae: VAE, config: Config, mode: str, rows: Rows, split: tuple[np.ndarray, np.ndarray], ranks: Ranks
-    ) -> None:
+    def __init__(self, vae: VAE, config: Config, mode: str, rows: Rows, split: Split, ranks: Ranks) -> None:
         self.vae, self.config, self.rows, self.ranks = vae, config, rows, ranks
         self.training_rows, self.validation_rows = split
         self.batches = math.ceil(len(self.training_rows) / config.batch_size)

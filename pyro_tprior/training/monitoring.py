@@ -6,13 +6,13 @@ import numpy as np
 import pyro
 import torch
 
+from ..answers.passes import rows_at_once
+from ..distributions.noise import seed_noise
 from ..families import StudentTFamily
-from ..footprint import rows_at_once
-from ..seeding import seed_noise
 from ..vae import VAE
 from .batches import Rows
-from .config import Config
 from .objective import ELBOS
+from .options import Config
 from .ranks import Ranks
 
 _VALIDATION_MIN_DRAWS = 1000

@@ -8,7 +8,7 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from ..internals import WatchedELBO
+from .._internals import WatchedELBO
 
 
 class _Summing(WatchedELBO):

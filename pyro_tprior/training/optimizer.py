@@ -6,13 +6,16 @@ import torch
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
-from ..compiled.factored import Gradient, dense, joint_norm
-from ..compiled.update import adam_step
+from .._internals import fused_adam
 from ..params import bounded_params
-from .config import Config
+from .options import Config
 from .ranks import Ranks
 
 _ADAM = {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0}
+
+
+def joint_norm(grads: Sequence[Tensor]) -> Tensor:
+    return torch.stack([(flat := grad.reshape(-1)) @ flat for grad in grads]).sum().sqrt()
 
 
 class JointAdam(PyroOptim):
@@ -41,7 +44,7 @@ class JointAdam(PyroOptim):
         given = {param: param.grad for param in params if param.grad is not None}
         self.apply_gradients(list(given), list(given.values()))
 
-    def apply_gradients(self, params: Sequence[Tensor], given: Sequence[Gradient]) -> None:
+    def apply_gradients(self, params: Sequence[Tensor], given: Sequence[Tensor]) -> None:
         """Take a step. A weight with no gradient, as on a rank with no rows, counts as having zeros."""
         by_position = {self.positions.get(id(param)): grad for param, grad in zip(params, given)}
         if None in by_position:
@@ -50,14 +53,12 @@ class JointAdam(PyroOptim):
                 "it: make it an nn.Parameter of your module"
             )
         grads = [by_position[i] if i in by_position else torch.zeros_like(w) for i, w in enumerate(self.weights)]
-        if self.ranks.count > 1:
-            self.ranks.sum_all(summed := [dense(grad) for grad in grads])
-            grads = [*summed]
+        self.ranks.sum_all(grads)
         divisor = (joint_norm(grads) / self.limit).clamp_(min=1).float() if self.limit else None
         self.steps.add_(self._one)
         for rate, group in self.groups.items():
             members = [(self.weights[i], grads[i], self.means[i], self.squares[i], self.steps) for i in group]
-            adam_step(members, {**_ADAM, "lr": self.rates[rate]}, divisor)
+            fused_adam(members, {**_ADAM, "lr": self.rates[rate]}, divisor)
 
     def tensors(self) -> dict[str, Tensor]:
         moments = {"mean": self.means, "square": self.squares}

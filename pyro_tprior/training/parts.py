@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import nn
 
-from ..families import Family, get_family
+from ..families import PAPER_PRIORS, Family, get_family
 from ..likelihoods import LIKELIHOODS, Likelihood
 from ..vae import VAE
-from .config import Config
+from .options import Config
 
 # What a user may replace, by a subclass of these or (but for the VAE) by an instance.
 ROLES: dict[str, type[nn.Module]] = {
@@ -20,16 +20,19 @@ ROLES: dict[str, type[nn.Module]] = {
     "vae": VAE,
 }
 Parts = dict[str, Any]
+_OUR_NAMES: dict[type, str] = {get_family(name): name for name in PAPER_PRIORS}
+_OUR_NAMES |= {likelihood: name for name, likelihood in LIKELIHOODS.items()}
 
 
 def take_parts(options: dict[str, Any]) -> Parts:
-    """Remove from `options` those that are objects, not names."""
+    """Remove from `options` those that are objects. A class of ours becomes its name, which outlives its path."""
     parts = {}
     for role, base in ROLES.items():
-        if role in ("prior", "likelihood") and isinstance(options.get(role), str):
-            continue
         part = options.pop(role, None)
-        if part is None:
+        if part is None or part is VAE:
+            continue
+        if role in ("prior", "likelihood") and (name := part if isinstance(part, str) else _OUR_NAMES.get(part)):
+            options[role] = name
             continue
         if not (issubclass(part, base) if isinstance(part, type) else role != "vae" and isinstance(part, base)):
             instance = "" if role == "vae" else " or an instance of one"
@@ -40,21 +43,23 @@ def take_parts(options: dict[str, Any]) -> Parts:
 
 def settle(config: Config, parts: Parts) -> Config:
     """Make the config tell the truth about the user's family and likelihood."""
-    for name, likelihood in LIKELIHOODS.items():
-        if "likelihood" in parts and class_name(parts["likelihood"]) == class_name(likelihood):
-            config = replace(config, likelihood=name)
     part = parts.get("prior")
     if isinstance(part, Family):
         if config.df or config.df_min or config.prior_scale != 1 or config.latent_dim not in (None, part.dim):
             raise ValueError("a family instance has its own latent_dim, df, df_min and prior_scale: leave those out")
         config = replace(config, latent_dim=part.dim)
-    return replace(config, prior=class_name(part).rpartition(".")[2].lower()) if part else config
+    names: dict[str, Any] = {role: class_name(parts[role]) for role in parts.keys() & {"prior", "likelihood"}}
+    return replace(config, **{role: name.rpartition(".")[2].lower() for role, name in names.items()})
 
 
 def family_type(config: Config, parts: Parts) -> type[Family]:
     """The class that the config's family options go to. An instance has had its own."""
     part = parts.get("prior") or get_family(config.prior)
     return part if isinstance(part, type) else Family
+
+
+def likelihood_type(config: Config, parts: Parts) -> type[Likelihood] | Likelihood:
+    return parts.get("likelihood") or LIKELIHOODS[config.likelihood]
 
 
 def describe(parts: Parts) -> dict[str, dict[str, Any]]:
@@ -80,7 +85,7 @@ def recover(described: dict[str, dict[str, Any]], given: Parts) -> Parts:
 
 def class_name(part: Any) -> str:
     cls = part if isinstance(part, type) else type(part)
-    return f"{cls.__module__}.{cls.__qualname__}"
+    return _OUR_NAMES.get(cls, f"{cls.__module__}.{cls.__qualname__}")
 
 
 def _subclasses(base: type[nn.Module]) -> Iterator[type[nn.Module]]:

@@ -21,6 +21,7 @@ def _disconnect() -> None:
 
 class Ranks:
     def __init__(self, device: torch.device) -> None:
+        self.device = device
         self.rank, self.count = 0, int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
         if self.count > 1:
             if not distributed.is_initialized():
@@ -28,6 +29,16 @@ class Ranks:
                 distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
                 atexit.register(_disconnect)
             self.rank = distributed.get_rank()
+
+    def __enter__(self) -> "Ranks":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        if kind and issubclass(kind, Exception) and self.device.type == "cuda":
+            atexit.unregister(_disconnect)  # NCCL would wait for the other ranks, which are waiting for this one.
+        elif not kind and self.count > 1:
+            with self._connected():
+                distributed.barrier()  # A rank that ends right after sending a tensor can abort as gloo frees it.
 
     @property
     def is_first(self) -> bool:
@@ -80,4 +91,5 @@ class Ranks:
         try:
             yield
         except RuntimeError as error:
-            raise ConnectionError(f"rank {self.rank} lost another rank: start again with --resume") from error
+            cause = str(error).strip().partition("\n")[0]
+            raise ConnectionError(f"rank {self.rank} lost another rank ({cause}): start again with --resume") from error

@@ -7,15 +7,14 @@ import torch
 from pyro.infer import SVI
 from torch import Tensor
 
+from .._internals import has_hooks
 from ..compiled import CompiledSVI
-from ..internals import has_hooks
 from ..vae import VAE
 from .augment import augment
 from .batches import Rows
-from .captured import CapturedStep
-from .config import Config
 from .objective import ELBOS, WeightLatents
 from .optimizer import JointAdam
+from .options import Config
 from .ranks import Ranks
 
 _TRACE_FROM_STEPS = 30
@@ -53,10 +52,6 @@ class Stepper:
         model, guide = vae.model, vae.guide
         if config.warmup or config.kl_weight != 1:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
-        static, capture = is_static(vae), config.compile == "on"
-        # Otherwise the host has work inside the step, and only the loss and gradients can be captured.
-        capture_whole = capture and static and rows.on_gpu and ranks.count == 1
-        state = [*vae.state_dict().values(), *optimizer.tensors().values(), self.elbo.sums]
 
         def make(fuse: bool) -> Callable[[Tensor], None]:
             if mode == "plain":
@@ -68,8 +63,8 @@ class Stepper:
                     optimizer,
                     self.elbo,
                     fuse_after=0 if fuse else None,
-                    cuda_graph=capture and not capture_whole,
-                    recheck=not static,
+                    cuda_graph=config.compile == "on",
+                    recheck=not is_static(vae),
                     plain_steps=0,
                 ).step_without_sync
 
@@ -80,7 +75,7 @@ class Stepper:
                 else:
                     optimizer.apply_gradients([], [])
 
-            return CapturedStep(step, state) if capture_whole else step
+            return step
 
         # An epoch's one short batch is not worth a second compilation.
         self.full, self.short = make(fuse=mode == "fused"), make(fuse=False)

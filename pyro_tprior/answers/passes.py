@@ -1,0 +1,32 @@
+"""Estimates of the memory that a model takes, and how much work fits in one pass."""
+
+import torch
+from torch import Tensor
+
+from ..distributions.kl import CHOLESKY_MAX_DIM
+from ..vae import VAE
+
+# Passes of about this size stay near the CPU's cache; a GPU wants larger ones.
+_PASS_BYTES = {"cpu": 2**26, "cuda": 2**30}
+
+
+def draws_at_once(vae: VAE, x: Tensor) -> int:
+    return max(1, _PASS_BYTES[x.device.type] // (len(x) * draw_bytes(vae)))
+
+
+def rows_at_once(vae: VAE, particles: int = 1) -> int:
+    device = next(vae.parameters()).device
+    return max(1, _PASS_BYTES[device.type] // (particles * draw_bytes(vae) + posterior_bytes(vae, device)))
+
+
+def draw_bytes(vae: VAE) -> int:
+    """Roughly what one draw of z for one row takes to decode and score, with its gradients."""
+    widths = sum(getattr(layer, "out_features", 0) for layer in vae.modules())
+    return 48 * vae.likelihood.features + 24 * widths + 64 * vae.latent.dim
+
+
+def posterior_bytes(vae: VAE, device: torch.device) -> int:
+    """Roughly what one row's posterior and exact KL take."""
+    dim = vae.latent.dim
+    factorises = device.type == "cuda" and dim <= CHOLESKY_MAX_DIM  # A matrix for each node of the quadrature.
+    return 4000 * dim + (3000 if factorises else 100) * dim * dim * vae.latent.full_covariance

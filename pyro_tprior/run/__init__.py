@@ -1,0 +1,1 @@
+"""`train`, `load` and `Run`, with the run folder and its report."""

@@ -1,0 +1,74 @@
+"""What a run folder records, in today's format."""
+
+import os
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from torch import Tensor
+
+from ..data import Dataset, Schema, read
+from ..training.options import Config
+from ..vae import VAE
+
+
+@dataclass(frozen=True)
+class Record:
+    """config.json: all that it takes to build the model and to go on training it."""
+
+    config: Config
+    schema: Schema
+    data: dict[str, Any]  # The training data's source, row counts and hash.
+    parts: dict[str, dict[str, Any]]
+    step: str
+    id: str  # Ties the tensor files to it.
+
+    def to_json(self) -> dict[str, Any]:
+        record = asdict(self)
+        return record.pop("config") | record
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Record":
+        own = {each.name: record.pop(each.name) for each in fields(cls)[1:]}
+        return cls(Config(**record), Schema(**own.pop("schema")), **own)
+
+    def read(self, data: Any, data_dir: str | os.PathLike | None) -> Dataset:
+        """The given data, or else what lies where the training data lay."""
+        if data is None and self.data["source"] is None:
+            raise ValueError("this run was trained on data in memory, so it needs to be given the data")
+        return read(self.data["source"] if data is None else data, self.schema, data_dir=data_dir)
+
+    def was_trained_on(self, data: Dataset) -> bool:
+        return data.digest() == self.data["sha256"]
+
+
+@dataclass
+class Trained:
+    """weights.safetensors: what training came to."""
+
+    vae: VAE
+    history: list[dict[str, float]]
+    best_epoch: int
+    metrics: dict[str, Any] = field(default_factory=dict)
+    fitted: dict[str, Tensor] = field(default_factory=dict)  # What was fitted to the trained model, by name.
+
+    @property
+    def device(self) -> str:
+        return str(next(self.vae.parameters()).device)
+
+    def to_state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors = {f"best.{name}": tensor for name, tensor in self.vae.state_dict().items()}
+        tensors |= {f"fitted.{name}": tensor for name, tensor in self.fitted.items()}
+        return tensors, {"history": self.history, "best_epoch": self.best_epoch, "metrics": self.metrics}
+
+    @classmethod
+    def from_state(cls, vae: VAE, tensors: dict[str, Tensor], notes: dict[str, Any]) -> "Trained":
+        """A checkpoint's state serves too."""
+
+        def group(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+        try:
+            vae.load_state_dict(group("best."))
+        except RuntimeError as error:
+            raise ValueError(f"the saved weights do not fit this model: {' '.join(str(error).split())}") from error
+        return cls(vae, notes["history"], notes["best_epoch"], notes.get("metrics", {}), group("fitted."))

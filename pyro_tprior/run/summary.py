@@ -1,0 +1,30 @@
+"""A few lines that tell what a run did."""
+
+from pathlib import Path
+
+from ..data.io.listing import listed
+from .record import Record, Trained
+
+
+def summarise(record: Record, trained: Trained, path: Path | None) -> str:
+    config, schema, metrics, data = record.config, record.schema, trained.metrics, record.data
+    if not metrics:
+        return f"Training was cut off after {len(trained.history)} epochs: resume it."
+    kept, seconds = trained.history[trained.best_epoch - 1], sum(row["seconds"] for row in trained.history)
+    df = f", df {kept['df']:.3g}" if "df" in kept else ""
+    ssim = f", SSIM {metrics['ssim']:.3f} (a blank page: {metrics['ssim_blank']:.3f})" if "ssim" in metrics else ""
+    judged = "Fit" if metrics["split"] == "training" else "Held out"
+    lines = {
+        "Model": f"{config.prior} prior, {config.latent_dim} latents, {config.network} network, "
+        f"{config.likelihood} likelihood",
+        "Data": f"{data['training_rows']:,} training and {data['validation_rows']:,} validation rows "
+        f"of shape {tuple(schema.shape)}",
+        "Modelled": listed(schema.columns or []),
+        "Carried": listed(schema.carried),
+        "Training": f"{len(trained.history)} epochs in {seconds:.1f} s of {record.step} steps on "
+        f"{trained.device}; kept epoch {trained.best_epoch}, loss {kept['loss']:.5g}{df}",
+        judged: f"ELBO {metrics['elbo']:.5g}, RMSE {metrics['rmse']:.4g}{ssim} "
+        f"on {metrics['rows']:,} {metrics['split']} rows",
+        "Saved": f"{path} (see report.png)" if path else "",
+    }
+    return "\n".join(f"{title + ':':10}{text}" for title, text in lines.items() if text)

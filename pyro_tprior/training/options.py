@@ -1,0 +1,104 @@
+"""The options of a training run. The command line is generated from this class."""
+
+import difflib
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import click
+
+from ..likelihoods import LIKELIHOODS
+
+
+class Kind(NamedTuple):
+    """What values an option takes: those that one of click's types accepts."""
+
+    description: str
+    metavar: str
+    types: list[click.ParamType]
+
+
+def _one_of(*words: str, otherwise: Kind | None = None) -> Kind:
+    choice = click.Choice(words, case_sensitive=False)
+    if otherwise:
+        description = f"{', '.join(words)} or {otherwise.description}"
+        return Kind(description, "|".join([*words, otherwise.metavar]), [choice, *otherwise.types])
+    return Kind(f"one of {', '.join(words)}", "|".join(words), [choice])
+
+
+COUNT = Kind("a whole number above 0", "N", [click.IntRange(1)])
+WHOLE = Kind("a whole number, 0 or more", "N", [click.IntRange(0, 2**63 - 1)])
+POSITIVE = Kind("a number above 0", "X", [click.FloatRange(0, min_open=True)])
+NOT_NEGATIVE = Kind("a number, 0 or more", "X", [click.FloatRange(0)])
+FRACTION = Kind("a fraction from 0 to below 1", "X", [click.FloatRange(0, 1, max_open=True)])
+FLAG = Kind("True or False", "", [click.BOOL])
+NAMES = Kind("column names", "COLUMN", [])
+NAME = Kind("a name", "NAME", [click.types.convert_type(str.lower)])
+DEVICE = _one_of("auto", "cpu", "cuda")
+
+
+def _option(kind: Kind, help: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"kind": kind, "help": help})
+
+
+@dataclass(frozen=True)
+class Config:
+    """None stands for a value that is chosen from the data, or that does not apply."""
+
+    prior: str = _option(NAME, "mvn-diag, mvn-full, mvt-diag, mvt-full, batch-st, or a plug-in's.", "batch-st")
+    df: Any = _option(_one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned.")
+    df_min: Any = _option(POSITIVE, "The floor of df. Default: 2.1, or 4.1 under a normal likelihood.")
+    prior_scale: float = _option(POSITIVE, "The prior's scale.", 1.0)
+    latent_dim: Any = _option(COUNT, "The size of the latent vector.")
+    network: Any = _option(_one_of("linear", "mlp", "conv"), "The encoder's and decoder's kind.")
+    hidden: Any = _option(COUNT, "The width of the hidden dense layers.")
+    bias: bool = _option(FLAG, "Whether layers have biases.", True)
+    likelihood: Any = _option(_one_of(*LIKELIHOODS), "Default: bernoulli for pixels, else student-t.")
+    noise_scale: Any = _option(_one_of("learned", otherwise=POSITIVE), "The likelihood's scale, after scaling.")
+    scaling: Any = _option(_one_of("standard", "pixels", "none"), "How values are scaled for the model.")
+    exclude: Any = _option(NAMES, "A column to carry through without modelling it. May be repeated.")
+    elbo: str = _option(_one_of("mean-field", "trace"), "The exact KL, or a sampled one.", "mean-field")
+    particles: int = _option(COUNT, "Samples of z a row and step.", 1)
+    kl_weight: float = _option(POSITIVE, "The KL's weight in the training objective.", 1.0)
+    warmup: int = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.", 0)
+    hide: Any = _option(FRACTION, "The share of rows that lose cells at random, as practice for imputing.")
+    jitter: Any = _option(FRACTION, "How far training images are shifted and stretched at random.")
+    epochs: Any = _option(COUNT, "The most epochs to train for.")
+    batch_size: Any = _option(COUNT, "Rows a step, over all processes.")
+    lr: Any = _option(POSITIVE, "Adam's learning rate.")
+    shape_lr: Any = _option(POSITIVE, "The learning rate of df and the noise scale. Default: 10 times lr.")
+    decay: Any = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant.")
+    clip_norm: Any = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
+    validation: Any = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
+    patience: Any = _option(WHOLE, "Stop after this many epochs without a better validation loss. 0 never does.")
+    seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
+    device: str = _option(DEVICE, "auto takes CUDA where there is one.", "auto")
+    compile: str = _option(_one_of("auto", "on", "off"), "off is plain SVI.step; on compiles the step.", "auto")
+
+    @classmethod
+    def parse(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """The options that were given, checked and in their standard form."""
+        kinds = {option.name: option.metadata["kind"] for option in fields(cls)}
+        for name in options.keys() - kinds.keys():
+            close = difflib.get_close_matches(name, kinds, 1)
+            raise TypeError(f"unknown option {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
+        return {name: checked(flag(name), kinds[name], value) for name, value in options.items() if value is not None}
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+def checked(name: str, kind: Kind, value: Any) -> Any:
+    if kind is NAMES:
+        return [str(each).strip() for each in ([value] if isinstance(value, (str, int)) else value)]
+    for accepting in kind.types:
+        with suppress(click.BadParameter):
+            parsed = accepting.convert(str(value), None, None)  # As text, so that 1.5 is no whole number.
+            if not isinstance(parsed, float) or math.isfinite(parsed):
+                return parsed
+    raise ValueError(f"{name} must be {kind.description}, not {value!r}")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

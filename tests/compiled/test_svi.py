@@ -1,0 +1,248 @@
+"""Every fast path against plain SVI, with the same noise."""
+
+import copy
+import math
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import SVI, RenyiELBO, Trace_ELBO, TraceMeanField_ELBO
+from torch import nn
+
+import pyro_tprior as tp
+from pyro_tprior.compiled import replay
+from pyro_tprior.compiled.simplify import _cross_entropy
+from pyro_tprior.families import get_family
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*requires_grad=False")
+
+
+def batches(steps=9, features=4):
+    return [(torch.rand(3 if step % 3 == 2 else 8, features),) for step in range(steps)]
+
+
+def compare(
+    make, calls, optim=lambda: pyro.optim.Adam({"lr": 0.01}), elbo=TraceMeanField_ELBO, between=None, **options
+):
+    """Train `make()`'s program both ways, and require the same losses, parameters and buffers."""
+    outcomes = []
+    for svi_class, extra in ((SVI, {}), (tp.CompiledSVI, options)):
+        pyro.clear_param_store()
+        pyro.set_rng_seed(1)
+        program = make()
+        svi, losses = svi_class(program.model, program.guide, optim(), elbo(), **extra), []
+        for step, args in enumerate(calls):
+            if between:
+                between(program, svi, step)
+            losses.append(svi.step(*args))
+        outcomes.append((losses, dict(pyro.get_param_store().named_parameters()), program.state_dict()))
+    torch.testing.assert_close(outcomes[1], outcomes[0], rtol=2e-4, atol=2e-5)
+    return svi
+
+
+def our_vae(prior="batch-st", features=4, hidden=6, **options):
+    latent = get_family(prior)("z", 3, **options)
+    encoder = nn.Sequential(nn.Linear(features, hidden), nn.Tanh(), nn.Linear(hidden, latent.num_inputs))
+    return tp.VAE(latent, encoder, nn.Linear(3, features), tp.BernoulliLikelihood(features))
+
+
+class PlainVAE(nn.Module):
+    """Ordinary Pyro, with nothing of ours. `tweak` changes the posterior's location."""
+
+    def __init__(self, tweak=lambda self, loc, *args: loc, middle=nn.Identity):
+        super().__init__()
+        self.encoder, self.decoder = (
+            nn.Sequential(nn.Linear(4, 6, bias=False), middle(), nn.Linear(6, 2)),
+            nn.Linear(2, 4),
+        )
+        self.tweak, self.calls, self.shift = tweak, 0, torch.zeros(2)
+
+    def model(self, x, weight=1.0):
+        pyro.module("vae", self)
+        with pyro.plate("data", len(x)):
+            with poutine.scale(scale=weight):
+                z = pyro.sample("z", dist.Normal(torch.tensor([0.0, 0.0]), 1.0).to_event(1))
+            pyro.sample("x", dist.Normal(self.decoder(z), 1.0).to_event(1), obs=x)
+
+    def guide(self, x, weight=1.0):
+        self.calls += 1
+        scale = pyro.param("scale", torch.rand(2) + 0.5, constraint=dist.constraints.positive)
+        with pyro.plate("data", len(x)), poutine.scale(scale=weight):
+            pyro.sample("z", dist.Normal(self.tweak(self, self.encoder(x), weight), scale).to_event(1))
+
+
+def sgd():
+    """Unlike Adam, it shows a gradient that is wrong by a factor."""
+    return pyro.optim.SGD({"lr": 0.01})
+
+
+@pytest.mark.parametrize("elbo", [Trace_ELBO, TraceMeanField_ELBO])
+def test_every_family_with_a_short_last_batch(prior, elbo):
+    assert compare(lambda: our_vae(prior), batches(), sgd, elbo).replayed_steps == 7
+
+
+def test_amortized_df_and_particles():
+    for vectorize in (False, True):
+        elbo = lambda v=vectorize: TraceMeanField_ELBO(num_particles=3, vectorize_particles=v)  # noqa: E731
+        assert compare(lambda: our_vae(df="amortized"), batches(4), sgd, elbo).replayed_steps == 2
+
+
+def test_fused_step():
+    assert compare(our_vae, batches(2) * 3, sgd, fuse_after=1).replayed_steps == 5
+
+
+def test_a_fused_step_that_is_wrong_is_not_used(monkeypatch):
+    def wrong(recording):
+        right = replay.traced(recording)
+        return lambda arguments: [1.1 * output for output in right(arguments)]
+
+    monkeypatch.setattr(replay, "fused", wrong)
+    with pytest.warns(UserWarning, match="could not be fused"):
+        compare(our_vae, batches(2) * 2, sgd, fuse_after=0)
+
+
+def test_large_products():
+    compare(lambda: our_vae("mvn-diag", 2048, hidden=256), batches(2, 2048) * 2, lambda: pyro.optim.SGD({"lr": 1e-4}))
+
+
+def test_the_inlined_cross_entropy_is_torchs():
+    logits, target = (torch.cat([10 * torch.randn(5000), torch.tensor([0, -200.0, 200.0])]), torch.rand(5003).round())
+    expected = nn.functional.binary_cross_entropy_with_logits(logits.double(), target.double(), reduction="none")
+    torch.testing.assert_close(_cross_entropy(logits, target).double(), expected, rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "optim",
+    [
+        lambda: pyro.optim.Adam(lambda name: {"lr": 0.1 if name == "scale" else 0.01, "weight_decay": 0.1}),
+        lambda: pyro.optim.AdamW({"lr": 0.01, "betas": [0.8, 0.9], "weight_decay": 0.5}),
+        lambda: pyro.optim.Adam({"lr": 0.01, "amsgrad": True}),
+        lambda: pyro.optim.Adam({"lr": 0.01}, {"clip_norm": 0.1}),
+        lambda: pyro.optim.ClippedAdam({"lr": 0.01, "lrd": 0.9, "clip_norm": 1}),
+        lambda: pyro.optim.RMSprop({"lr": 0.01}),
+    ],
+)
+def test_pyros_optimisers(optim):
+    assert compare(PlainVAE, batches(), optim).replayed_steps == 7
+
+
+def test_a_scheduler():
+    def optim():
+        return pyro.optim.ExponentialLR({"optimizer": torch.optim.Adam, "optim_args": {"lr": 0.1}, "gamma": 0.5})
+
+    compare(PlainVAE, batches(), optim, between=lambda program, svi, step: svi.optim.step())
+
+
+def test_an_annealed_weight_is_followed_by_one_graph():
+    calls = [(torch.rand(8, 4), 0.1 * step) for step in range(1, 10)]
+    assert compare(PlainVAE, calls, sgd).replayed_steps == 8
+
+
+@pytest.mark.parametrize(
+    "tweak", [lambda self, loc, w: loc * math.exp(w), lambda self, loc, w: loc * (2 if isinstance(w, float) else 1)]
+)
+def test_a_float_that_python_must_see_is_followed_by_value(tweak):
+    calls = [(torch.rand(8, 4), weight) for weight in [0.5] * 5 + [0.7] * 3 + [0.5, 0.9]]
+    assert compare(lambda: PlainVAE(tweak), calls, sgd).replayed_steps >= 4
+
+
+@pytest.mark.parametrize("middle", [lambda: nn.Dropout(0.5), lambda: nn.BatchNorm1d(6)])
+def test_train_and_eval_mode_are_followed(middle):
+    switch = lambda program, svi, step: program.train(step % 5 < 3)  # noqa: E731
+    assert compare(lambda: PlainVAE(middle=middle), batches(2) * 6, sgd, between=switch).replayed_steps == 11
+
+
+def test_tensors_changed_in_place_frozen_or_replaced_in_the_store_are_followed():
+    def meddle(program, svi, step):
+        program.shift.fill_(step)
+        program.decoder.bias.requires_grad_(step not in (3, 4, 5))
+        program.decoder.bias.grad = None
+        if step == 9:
+            pyro.get_param_store()["scale"] = torch.tensor([2.0, 3.0])
+
+    compare(
+        lambda: PlainVAE(lambda self, loc, w: loc + self.shift),
+        batches(2) * 7,
+        lambda: pyro.optim.SGD({"lr": 1e-3}),
+        between=meddle,
+    )
+
+
+@pytest.mark.parametrize(
+    "tweak, reason",
+    [
+        (lambda self, loc, w: loc if loc.sum() > 0 else -loc, "reads a tensor's value.*test_svi.py"),
+        (lambda self, loc, w: loc / loc.abs().max().item(), "reads a tensor's value"),
+        (lambda self, loc, w: loc + loc[0].tolist()[0], "reads a tensor's value"),
+        (lambda self, loc, w: loc + loc.detach().numpy().mean(), "reads a tensor's value"),
+        (lambda self, loc, w: loc + loc[loc > 0].sum(), "shape"),
+    ],
+)
+def test_a_program_that_depends_on_values_runs_plainly(tweak, reason):
+    with pytest.warns(UserWarning, match=reason):
+        assert compare(lambda: PlainVAE(tweak), batches(), sgd).replayed_steps == 0
+
+
+def test_what_cannot_be_replayed_runs_plainly():
+    class Discrete(nn.Module):
+        def model(self, x):
+            pyro.sample("x", dist.Normal(pyro.sample("b", dist.Bernoulli(0.5)), 1.0).expand(x.shape).to_event(), obs=x)
+
+        def guide(self, x):
+            pyro.sample("b", dist.Bernoulli(logits=pyro.param("logit", torch.zeros(()))))
+
+    with pytest.warns(UserWarning, match="'b' is not reparameterised"):
+        compare(Discrete, batches(), sgd, Trace_ELBO)
+    with pytest.warns(UserWarning, match="its own gradients"):
+        compare(PlainVAE, batches(), sgd, RenyiELBO)
+
+
+@pytest.mark.parametrize(
+    "tweak",
+    [
+        lambda self, loc, w: loc * (1 + 1e-9 * self.calls),
+        lambda self, loc, w: loc + torch.tensor(float(self.calls)),
+        lambda self, loc, w: loc + torch.from_numpy(np.random.randn(2)).float(),
+        lambda self, loc, w: -loc if np.random.rand() < 1e-6 else loc,
+    ],
+)
+def test_a_counter_or_numpy_randomness_stops_at_step_two(tweak):
+    program, x = PlainVAE(tweak), torch.rand(8, 4)
+    svi = tp.CompiledSVI(program.model, program.guide, sgd(), Trace_ELBO())
+    svi.step(x)
+    with pytest.raises(tp.HiddenStateError, match="Python state"):
+        svi.step(x)
+
+
+@pytest.mark.parametrize("changed_at, caught_at", [(3, 4), (5, 8), (600, 1024)])
+def test_state_changed_from_outside_is_caught_in_the_stated_window(changed_at, caught_at):
+    program, x = PlainVAE(lambda self, loc, w: loc + self.shift), torch.rand(8, 4)
+    svi = tp.CompiledSVI(program.model, program.guide, pyro.optim.Adam({}), Trace_ELBO())
+    for step in range(1, caught_at):
+        program.shift = torch.ones(2) if step == changed_at else program.shift
+        svi.step(x)
+    with pytest.raises(tp.HiddenStateError, match="replaced"):
+        svi.step(x)
+
+
+def test_an_autoguide_with_subsampling():
+    class Regression(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.__dict__["guide"] = pyro.infer.autoguide.AutoNormal(self.model)
+
+        def model(self, x):
+            weight = pyro.sample("weight", dist.StudentT(3.0, torch.zeros(3), 1.0).to_event(1))
+            with pyro.plate("data", len(x), subsample_size=5) as index:
+                pyro.sample("y", dist.Normal(x[index, 1:] @ weight, 1.0), obs=x[index, 0])
+
+    assert compare(Regression, batches(1) * 6, elbo=Trace_ELBO).replayed_steps == 5
+
+
+def test_an_argument_is_not_confused_with_the_tensor_it_first_was():
+    first = torch.rand(8, 4)
+    calls = [(first,), (first,), *batches(2)]
+    compare(lambda: PlainVAE(lambda self, loc, w: loc + first[:, :2]), copy.copy(calls), sgd)

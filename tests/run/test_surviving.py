@@ -1,0 +1,149 @@
+"""Checkpoints, resuming, signals, divergence and damaged folders."""
+
+import errno
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import assert_same_run, python
+
+import pyro_tprior as tp
+from pyro_tprior.run.folder import RunFolder
+from pyro_tprior.training import loop, pacing
+
+OPTIONS = {"batch_size": 4, "hidden": 8}  # 34 steps an epoch, so three blocks.
+
+
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    monkeypatch.setattr("pyro_tprior.run.report.draw_report", lambda *args: None)
+
+
+def at_block(monkeypatch, number, action):
+    """Run `action(trainer)` before that block of steps."""
+    original, calls = loop.Trainer._block, iter(range(1, 10**6))
+
+    def block(trainer, *args):
+        if next(calls) == number:
+            action(trainer)
+        return original(trainer, *args)
+
+    monkeypatch.setattr(loop.Trainer, "_block", block)
+
+
+def test_added_epochs_continue_the_same_run(rows):
+    tp.train(rows, out="run", epochs=2, **OPTIONS)
+    assert_same_run(tp.train(rows, out="run", resume=True, epochs=4), tp.train(rows, epochs=4, **OPTIONS))
+    assert len(tp.load("run").history) == 4
+
+
+def test_a_run_that_stopped_early_goes_on_only_when_given_more_epochs(rows):
+    stopped = len(tp.train(rows, out="run", epochs=50, patience=1, warmup=0, lr=0.05).history)
+    assert len(tp.train(rows, out="run", resume=True).history) == stopped < 50
+    assert len(tp.train(rows, out="run", resume=True, epochs=60).history) > stopped
+
+
+@pytest.mark.parametrize("number, exception", [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_saves_inside_an_epoch(rows, monkeypatch, number, exception):
+    whole, handler = tp.train(rows, epochs=3, df="amortized", **OPTIONS), signal.getsignal(number)
+    at_block(monkeypatch, 5, lambda trainer: os.kill(os.getpid(), number))
+    with pytest.raises(exception):
+        tp.train(rows, out="run", epochs=3, df="amortized", **OPTIONS)
+    assert signal.getsignal(number) is handler and len(tp.load("run").history) == 1
+    assert_same_run(tp.train(rows, out="run", resume=True), whole)
+
+
+KILLER = """
+import os, random, signal, threading, numpy as np, pyro_tprior as tp, pyro_tprior.run.report
+from pyro_tprior.training import loop, pacing
+pacing._MIN_SECONDS = pacing._SPACING = 0
+rows, options = np.load("rows.npy"), {"batch_size": 4, "hidden": 8, "epochs": 25}
+tp.train(rows, **options).save("whole")
+os.mkdir("run")
+random.seed(0)
+for attempt in range(20):
+    delay, saves = random.uniform(0, 0.08), random.randrange(1, 9)
+    if os.fork() == 0:
+        die, calls, fsync = lambda: os.kill(os.getpid(), signal.SIGKILL), iter(range(1, 10**6)), os.fsync
+        # Odd attempts die in the middle of a save, and even ones a random time after one.
+        def fatal(file):
+            if next(calls) == saves and attempt % 2:
+                os.ftruncate(file, 50), die()
+            elif attempt % 2 == 0:
+                threading.Timer(delay + 0.02, die).start()
+            fsync(file)
+        os.fsync = fatal
+        tp.train(rows, out="run", resume=True, **options)
+        os._exit(0)
+    assert os.WTERMSIG(os.wait()[1]) == signal.SIGKILL
+print(len(tp.load("run").history))
+"""
+
+
+def test_twenty_kills_change_nothing(rows):
+    np.save("rows.npy", rows)
+    assert 0 < int(python("-c", KILLER).stdout) < 25
+    assert_same_run(tp.train(rows, out="run", resume=True), tp.load("whole"))
+
+
+def test_a_full_disk_leaves_the_checkpoint_whole(rows, monkeypatch):
+    tp.train(rows, out="run", epochs=1, **OPTIONS)
+    before = Path("run/checkpoint.safetensors").read_bytes()
+
+    def full(file):
+        os.ftruncate(file, 10)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"checkpoint.*No space left"):
+        at_block(patch, 1, lambda trainer: patch.setattr(os, "fsync", full))
+        tp.train(rows, out="run", resume=True, epochs=2)
+    assert Path("run/checkpoint.safetensors").read_bytes() == before and not list(Path("run").glob("*.partial"))
+    assert len(tp.train(rows, out="run", resume=True).history) == 2
+
+
+def test_resuming_refuses_what_has_changed(rows, cli, cli_error):
+    np.save("rows.npy", rows)
+    cli("train", "rows.npy", "--epochs", 2, "--out", "run")
+    resume = ["train", "--out", "run", "--resume"]
+    line = cli_error(*resume, "--lr", 0.5, "--prior", "mvt-diag", "--seed", 0)
+    assert "--lr 0.5" in line and "--prior mvt-diag" in line and "--seed" not in line
+    assert "has reached epoch 2" in cli_error(*resume, "--epochs", 1)
+    with RunFolder("run").locked():
+        assert "another process" in cli_error(*resume)
+    rows[77, 2] += 1e-9
+    np.save("rows.npy", rows)
+    assert "changed data" in cli_error(*resume)
+    assert "has changed since training" in cli_error("evaluate", "run")
+
+
+@pytest.mark.parametrize("compile", ["auto", "off"])
+def test_divergence_names_the_epoch_and_keeps_good_weights(prior, compile, rows, monkeypatch):
+    options = {
+        "prior": prior,
+        "compile": compile,
+        "validation": 0,
+        "batch_size": 15,
+        "hidden": 8,
+        "warmup": 0,
+        "decay": 0,
+    }
+    good = tp.train(rows, epochs=2, **options)
+    at_block(monkeypatch, 3, lambda trainer: next(trainer.vae.encoder.parameters()).data.fill_(np.nan))
+    monkeypatch.setattr(pacing, "_MIN_SECONDS", 0)
+    with pytest.raises(tp.DivergenceError, match=r"in epoch 3.*--lr") as error:
+        tp.train(rows, out="run", epochs=5, **options)
+    for run in (error.value.run, tp.load("run")):
+        torch.testing.assert_close(run.vae.state_dict(), good.vae.state_dict(), rtol=1e-3, atol=1e-4)
+
+
+def test_divergence_on_the_command_line(cli_error):
+    assert "in epoch 1" in cli_error("train", "--lr", 1e20, "--quiet", "--out", "run")
+    assert all(weight.isfinite().all() for weight in tp.load("run").vae.parameters())
+
+
+def test_a_finite_blow_up_is_reported(rows):
+    with pytest.warns(UserWarning, match=r"training failed.*--lr than 100"):
+        tp.train(rows, epochs=3, lr=100)
