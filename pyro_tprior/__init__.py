@@ -2,7 +2,18 @@
 
 from .compiled import CompiledSVI, HiddenStateError
 from .distributions import DiagMultivariateStudentT
-from .families import BatchStudentT, Family, MVNDiag, MVNFull, MVTDiag, MVTFull, StudentTFamily, register_family
+from .families import (
+    BatchStudentT,
+    Family,
+    Mixture,
+    MVNDiag,
+    MVNFull,
+    MVTDiag,
+    MVTFull,
+    StudentTFamily,
+    register_family,
+)
+from .importance import ImportanceELBO
 from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
 from .params import module
 from .run.run import Run, load
@@ -18,11 +29,13 @@ __all__ = [
     "DivergenceError",
     "Family",
     "HiddenStateError",
+    "ImportanceELBO",
     "Likelihood",
     "MVNDiag",
     "MVNFull",
     "MVTDiag",
     "MVTFull",
+    "Mixture",
     "NormalLikelihood",
     "Run",
     "StudentTFamily",

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from .data.io.dialect import Dialect
 from .families import PAPER_PRIORS
 from .run import train as training
 from .run.answering import PARTICLES
@@ -57,10 +58,16 @@ def training_options(*omitted: str) -> Callable[[Command], Command]:
             if kind is config.FLAG:
                 command = click.option(f"{name}/--no-{name[2:]}", default=None, help=text)(command)
             else:
-                command = click.option(name, metavar=kind.metavar, multiple=kind is config.NAMES, help=text)(command)
+                repeats = kind in (config.NAMES, config.KINDS)
+                command = click.option(name, option.name, metavar=kind.metavar, multiple=repeats, help=text)(command)
         return command
 
     return decorate
+
+
+def particles_option(default: int) -> Callable[[Command], Command]:
+    text = "Importance samples a row."
+    return click.option("--particles", type=click.IntRange(1), default=default, show_default=True, help=text)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
@@ -69,9 +76,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 data_dir_option = click.option("--data-dir", metavar="DIR", help="Holds omniglot/. Or set PYRO_TPRIOR_DATA.")
 device_option = click.option("--device", metavar=config.DEVICE.metavar, default="auto", help="Where to compute.")
-particles_option = click.option(
-    "--particles", type=click.IntRange(1), default=PARTICLES, show_default=True, help="Importance samples a row."
-)
+reading_options = training_options(*(each.name for each in fields(config.Config) if each.name not in Dialect._fields))
 run_argument = click.argument("run_path", metavar="RUN", type=Path)
 output_option = click.option(
     "-o",
@@ -104,11 +109,12 @@ def train(data: str | None, out: Path | None, quiet: bool, **options: Any) -> No
 @main.command()
 @run_argument
 @click.argument("data", required=False)
+@reading_options
 @data_dir_option
 @device_option
-def evaluate(run_path: Path, data: str | None, data_dir: str | None, device: str) -> None:
+def evaluate(run_path: Path, data: str | None, device: str, **reading: Any) -> None:
     """Print RUN's ELBO, RMSE and SSIM as JSON: on DATA, or else on its held-out rows."""
-    click.echo(json.dumps(load(run_path, device=device).evaluate(data, data_dir=data_dir), indent=2))
+    click.echo(json.dumps(load(run_path, device=device).evaluate(data, **reading), indent=2))
 
 
 def verb(name: str, text: str, *decorators: Callable[[Command], Command]) -> None:
@@ -123,16 +129,33 @@ def verb(name: str, text: str, *decorators: Callable[[Command], Command]) -> Non
     main.command(name, help=text)(command)
 
 
-rows_argument = click.argument("x", metavar="DATA"), data_dir_option
+def _parse_given(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise click.BadParameter(f"{text!r} is not COLUMN=VALUE")
+    return dict(text.split("=", 1) for text in texts)
+
+
+rows_argument = click.argument("x", metavar="DATA"), reading_options, data_dir_option
+seed_option = click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other draws.")
 verb("encode", "Write the centre of each row's posterior.", *rows_argument)
 verb("reconstruct", "Write each row as the model rebuilds it.", *rows_argument)
-verb("score", "Write each row's log_prob and anomaly_score.", *rows_argument, particles_option)
-verb("impute", "Write the rows with their missing cells filled in.", *rows_argument, particles_option)
+verb("score", "Write each row's log_prob, anomaly_score and p_value.", *rows_argument, particles_option(PARTICLES))
+verb("explain", "Write each cell's surprise, given its row.", *rows_argument, particles_option(PARTICLES // 2))
+verb(
+    "impute",
+    "Write the rows with their missing cells filled in.",
+    *rows_argument,
+    particles_option(PARTICLES),
+    click.option("--draws", type=click.IntRange(1), help="Write this many random completions, with a `draw` column."),
+    seed_option,
+)
 verb(
     "sample",
     "Write new rows drawn from the whole model.",
     click.option("-n", "--count", type=click.IntRange(1), default=100, show_default=True, help="How many rows."),
-    click.option("--seed", type=int, default=0, show_default=True, help="Another seed gives other rows."),
+    click.option("--given", metavar="COLUMN=VALUE", multiple=True, callback=_parse_given, help="May be repeated."),
+    seed_option,
     click.option("--noise/--no-noise", default=True, help="Without noise, write the likelihood's centre."),
 )
 

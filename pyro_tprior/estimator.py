@@ -5,17 +5,15 @@ from dataclasses import field, fields, make_dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
-try:
-    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-    from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
-except ImportError as error:
-    raise ImportError("the estimator needs scikit-learn: pip install 'scikit-learn>=1.6'") from error
-
+from .data.io.dialect import Dialect
 from .run.train import train
 from .training.options import Config
 
-_NAMES = {option.name: option.default for option in fields(Config) if option.name not in ("seed", "exclude")}
+_NOT_OPTIONS = ("seed", "exclude", "columns", *Dialect._fields)
+_NAMES = {option.name: option.default for option in fields(Config) if option.name not in _NOT_OPTIONS}
 _Options: Any = make_dataclass(
     "_Options",
     [(name, Any, field(default=default)) for name, default in (_NAMES | {"random_state": 0}).items()],

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from .families import Family, amortized
-from .likelihoods import Likelihood
+from .likelihoods import ColumnLikelihood, Likelihood
 from .params import PublishedModule
 
 
 class VAE(PublishedModule):
     """A family, a likelihood and two networks, whose ELBO is E_q log p(x | z) − KL(q(z | x) ‖ p(z)).
 
-    `x` has shape `(rows, features)`, with NaN for a missing cell. A subclass may override `model` or `guide`.
+    `x` has shape `(rows, features)`, with NaN for a missing cell. Under the column likelihood, more columns may
+    follow, which say what interval each rounded number stands for. A subclass may override `model` or `guide`.
 
     Args:
         latent: The prior and the posterior.
@@ -74,9 +75,13 @@ class VAE(PublishedModule):
         fill = self.masks_missing and not getattr(self.encoder, "reads_nan", False)
         return self.encoder(x.nan_to_num(0.0) if fill else x)
 
+    def cells(self, x: Tensor) -> Tensor:
+        """The first columns of x, one for each cell."""
+        return x[..., : self.likelihood.features] if isinstance(self.likelihood, ColumnLikelihood) else x
+
     def observe(self, inputs: Tensor, x: Tensor) -> None:
         """Score x's observed cells, given the decoder's outputs."""
-        cells = self.likelihood(inputs)
+        cells, x = self.likelihood.given(inputs, x), self.cells(x)
         if self.masks_missing:
             missing = x.isnan()
             cells, x = cells.mask(~missing), torch.where(missing, self.likelihood.filler(cells, x), x)
@@ -85,7 +90,7 @@ class VAE(PublishedModule):
     @contextmanager
     def masking(self, needed: bool) -> Iterator[None]:
         """Skip the search for NaN while the data is known to have none."""
-        before, self.masks_missing = self.masks_missing, needed
+        before, self.masks_missing = self.masks_missing, needed or isinstance(self.likelihood, ColumnLikelihood)
         try:
             yield
         finally:

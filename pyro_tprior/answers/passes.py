@@ -1,17 +1,19 @@
 """Estimates of the memory that a model takes, and how much work fits in one pass."""
 
 import torch
-from torch import Tensor
 
 from ..distributions.kl import CHOLESKY_MAX_DIM
+from ..families import Mixture
 from ..vae import VAE
 
 # Passes of about this size stay near the CPU's cache; a GPU wants larger ones.
 _PASS_BYTES = {"cpu": 2**26, "cuda": 2**30}
+_MIN_ROWS = 4
 
 
-def draws_at_once(vae: VAE, x: Tensor) -> int:
-    return max(1, _PASS_BYTES[x.device.type] // (len(x) * draw_bytes(vae)))
+def draws_at_once(vae: VAE, device: torch.device) -> int:
+    """For each row. It must not depend on the batch, or a row's noise would."""
+    return max(1, _PASS_BYTES[device.type] // (_MIN_ROWS * draw_bytes(vae)))
 
 
 def rows_at_once(vae: VAE, particles: int = 1) -> int:
@@ -22,7 +24,8 @@ def rows_at_once(vae: VAE, particles: int = 1) -> int:
 def draw_bytes(vae: VAE) -> int:
     """Roughly what one draw of z for one row takes to decode and score, with its gradients."""
     widths = sum(getattr(layer, "out_features", 0) for layer in vae.modules())
-    return 48 * vae.likelihood.features + 24 * widths + 64 * vae.latent.dim
+    components = len(vae.latent.logits) if isinstance(vae.latent, Mixture) else 0
+    return 48 * vae.likelihood.features + 24 * widths + (64 + 8 * components) * vae.latent.dim
 
 
 def posterior_bytes(vae: VAE, device: torch.device) -> int:

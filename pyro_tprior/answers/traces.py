@@ -10,6 +10,8 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from ..distributions import DiagMultivariateStudentT
+from ..distributions.cells import Cells
+from .sharing import shared_draw
 
 _CENTER_DRAWS = 101
 _SYMMETRIC = (
@@ -33,10 +35,17 @@ def log_density(trace: Any, observed: bool = True) -> Tensor:
     return sum(terms[1:], terms[0])
 
 
-def center(distribution: Any) -> Tensor:
-    """The location of a symmetric distribution, else its mean, else the median of some draws."""
+def bare(distribution: Any) -> Any:
+    """Without its mask and its event dimensions."""
     while isinstance(distribution, (torch.distributions.Independent, dist.MaskedDistribution)):
         distribution = distribution.base_dist
+    return distribution
+
+
+def center(distribution: Any) -> Tensor:
+    """The location of a symmetric distribution, else its mean, else the median of some draws."""
+    if isinstance(distribution := bare(distribution), Cells):
+        return distribution.mode
     if isinstance(distribution, _SYMMETRIC):
         return distribution.loc
     try:
@@ -44,4 +53,4 @@ def center(distribution: Any) -> Tensor:
             return mean
     except NotImplementedError:
         pass
-    return distribution.sample((_CENTER_DRAWS,)).median(0).values
+    return shared_draw(distribution, _CENTER_DRAWS).median(0).values

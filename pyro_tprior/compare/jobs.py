@@ -44,7 +44,9 @@ class Job:
 def for_prior(prior: str, options: dict[str, Any]) -> dict[str, Any]:
     """The options for one prior of several: a Gaussian one gets none about df."""
     has_df = issubclass(get_family(prior), StudentTFamily)
-    return {name: value for name, value in options.items() if has_df or name not in ("df", "df_min")} | {"prior": prior}
+    return {name: value for name, value in options.items() if has_df or name not in ("df", "df_min", "extra_df")} | {
+        "prior": prior
+    }
 
 
 def default_workers(job: Job) -> int:

@@ -35,7 +35,7 @@ def measure(run: Run, data: Dataset) -> dict[str, Any]:
     if "df" in run.history:
         measures["df"] = run.history.df[run.best_epoch - 1]
     return measures | {
-        "active_units": int((run.encode(test.values).var(0) > _ACTIVE_VARIANCE).sum()),
+        "active_units": int((run.encode(test).var(0) > _ACTIVE_VARIANCE).sum()),
         "parameters": sum(weight.numel() for weight in run.vae.parameters()),
         "seconds": run.history.seconds.sum(),
         "test_over_train": len(test) / len(data),

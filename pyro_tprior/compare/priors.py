@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..data import read
 from ..families import PAPER_PRIORS
-from ..training.defaults import resolve
+from ..training.defaults import read_for, resolve
 from ..training.options import Config
 from .jobs import Job, Study, for_prior
 from .measures import measure
 from .presenting import comparison, draw_comparison
-from .splits import load_split, read_once
+from .splits import Source, load_split
 
 _CHECKPOINT_FROM_CELLS = 10**6
 
@@ -46,10 +45,9 @@ def compare(
     if single := options.keys() & {"prior", "seed"}:
         raise TypeError(f"compare() takes {min(single)}s, not {min(single)}")
     given, priors = Config.parse(options), list(dict.fromkeys(prior.lower() for prior in priors))
-    exclude = tuple(given.pop("exclude", ()))
-    source = data if isinstance(data, (str, os.PathLike)) else replace(read(data, exclude=exclude), table=None)
-    load = partial(load_split, source, exclude, data_dir)
-    read_once.cache_clear()
+    read = partial(read_for, Config(**given), {}, data, data_dir)
+    given = {name: value for name, value in given.items() if name not in ("exclude", "columns")}
+    load = partial(load_split, Source(read) if isinstance(data, (str, os.PathLike)) else replace(read(), table=None))
     whole = load(None)
     for prior in priors:  # So that a conflict is reported at once, and not by a worker.
         resolve(Config(**for_prior(prior, given)), whole, {})

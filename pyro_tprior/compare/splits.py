@@ -1,17 +1,27 @@
 """Each seed's training and test rows. A worker process reads the data once for all its jobs."""
 
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from ..data import Dataset, read
+from ..data import Dataset
 
 _TEST_SHARE = 0.2
 
 
-def load_split(source: Any, exclude: tuple[str, ...], data_dir: Any, seed: int | None) -> Dataset:
-    data = source if isinstance(source, Dataset) else read_once(source, exclude, data_dir)
+@dataclass(frozen=True)
+class Source:
+    """A file and the way to read it. Its copies in other processes are equal to it."""
+
+    read: Callable[[], Dataset] = field(compare=False)
+    id: uuid.UUID = field(default_factory=uuid.uuid4)
+
+
+def load_split(source: Source | Dataset, seed: int | None) -> Dataset:
+    data = source if isinstance(source, Dataset) else _read_once(source)
     if seed is None or data.test is not None:
         return data
     train, test = (data.subset(np.sort(rows)) for rows in data.split(_TEST_SHARE, seed))
@@ -20,5 +30,5 @@ def load_split(source: Any, exclude: tuple[str, ...], data_dir: Any, seed: int |
 
 
 @lru_cache(maxsize=1)
-def read_once(source: Any, exclude: tuple[str, ...], data_dir: Any) -> Dataset:
-    return read(source, exclude=exclude, data_dir=data_dir)
+def _read_once(source: Source) -> Dataset:
+    return source.read()

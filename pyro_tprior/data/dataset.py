@@ -4,7 +4,7 @@ import hashlib
 import math
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -37,6 +37,9 @@ class Dataset:
     carried: dict[str, str] = field(default_factory=dict)  # Columns that are not modelled, and why not.
     table: Any = None  # The `Table` that holds the carried columns.
     test: "Dataset | None" = None
+    levels: dict[str, list[str]] = field(default_factory=dict)  # Of each category, whose values are positions in it.
+    declared: dict[str, str] = field(default_factory=dict)  # The kinds that the user gave.
+    types: dict[str, Any] = field(default_factory=dict)  # What it takes to give new rows the dtypes of these, as JSON.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -72,7 +75,7 @@ class Dataset:
     def subset(self, rows: np.ndarray) -> "Dataset":
         step = max(1, _CHUNK_CELLS // self.values.shape[1])
         values = spool(self.values[rows[start : start + step]] for start in range(0, len(rows), step))
-        return Dataset(self.name, values, self.shape, self.columns)
+        return replace(self, values=values, table=None, test=None)
 
     def split(self, share: float, seed: int) -> Split:
         """Holds out a `share` of the rows. Those with no observed cell are in neither part."""

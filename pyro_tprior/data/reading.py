@@ -3,7 +3,7 @@
 import os
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,8 @@ import numpy as np
 import torch
 
 from .dataset import Dataset
+from .io.dialect import Dialect
+from .io.listing import listed
 from .ovals import load_ovals
 from .schema import Schema
 
@@ -22,20 +24,41 @@ _SPREADSHEETS = (".xls", ".xlsx", ".ods")
 
 
 def read(
-    data: Any, schema: Schema | None = None, *, exclude: Sequence[str] = (), data_dir: str | os.PathLike | None = None
+    data: Any,
+    schema: Schema | None = None,
+    *,
+    declared: Mapping[str, str] | None = None,
+    categories: bool = False,
+    dialect: Dialect = Dialect(),  # noqa: B008
+    data_dir: str | os.PathLike | None = None,
 ) -> Dataset:
-    """Read data to train on or, given a model's `schema`, data to use that model on."""
+    """Read data to train on or, given a model's `schema`, data to use that model on.
+
+    Args:
+        data: A path, a built-in set's name, an array, a tensor or a DataFrame.
+        schema: That of the model which the data is for.
+        declared: Kinds by column name: number, integer, category or carry.
+        categories: Whether the model that is to be trained takes categories.
+        dialect: What the user has said about how a table's file is written.
+        data_dir: The folder that holds `omniglot/`.
+    """
     source = _open(data, schema, data_dir)
     if not isinstance(source, Dataset):
         from .features import choose_features, select_features
 
         if schema and schema.columns and schema.all_columns:
-            return select_features(source, schema.columns, schema.all_columns)
+            return select_features(source, schema.columns, schema.all_columns, schema.levels)
         if schema and len(source.names) == schema.features:
-            return select_features(source, source.names, source.names)
-        return choose_features(source, exclude)
-    if exclude:
-        raise ValueError(f"cannot exclude {exclude[0]!r}: {source.name} has no named columns")
+            return select_features(source, source.names, source.names, {})
+        return choose_features(source, declared or {}, categories)
+    for name, kind in (declared or {}).items():
+        verb = "exclude" if kind == "carry" else "set the kind of"
+        raise ValueError(f"cannot {verb} {name!r}: {source.name} has no named columns")
+    if schema and schema.levels and not source.columns:
+        from .io.levels import are_truths
+
+        if words := [name for name, levels in schema.levels.items() if not are_truths(levels)]:
+            raise ValueError(f"the model has categories ({listed(words)}), so it needs a table and not {source.name}")
     return source
 
 

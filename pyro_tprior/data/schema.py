@@ -1,9 +1,9 @@
 """What a model knows about its data: columns, shape and scaling. It is fitted on training rows alone."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -38,24 +38,30 @@ class Schema:
     scale: list[float]
     pixels: bool  # Whether the model sees values in [0, 1].
     background: float  # The median of those values: the colour of a blank page.
+    levels: dict[str, list[str]]  # Of each category.
+    types: dict[str, Any]  # The dtypes that new rows get.
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str) -> "Schema":
         """`scaling` is "pixels", "standard" or "none"."""
-        sample = np.asarray(data.values[np.sort(rows[: max(64, _FIT_CELLS // data.values.shape[1])])], float)
         center, scale, background = [0.0], [1.0], 0.0
         if scaling == "pixels":
             scale = [_pixel_max(data)]
-            background = float(np.nanmedian(sample.ravel()[::7])) / scale[0]
+            background = float(np.nanmedian(_fitting_rows(data, rows).ravel()[::7])) / scale[0]
         elif scaling == "standard":
-            center, scale = map(list, zip(*(_spread(data, rows, sample, i) for i in range(sample.shape[1]))))
+            center, scale = map(list, zip(*map(_spread, fitting_columns(data, rows))))
         all_columns = data.table.names if data.columns and data.table else data.columns
         columns = data.columns, all_columns, data.carried
-        return cls(list(data.shape), *columns, center, scale, scaling == "pixels", background)
+        return cls(list(data.shape), *columns, center, scale, scaling == "pixels", background, data.levels, data.types)
 
     @property
     def features(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def width(self) -> int:
+        """How many numbers stand for one row in the model."""
+        return self.features
 
     @property
     def image_shape(self) -> ImageShape | None:
@@ -64,6 +70,22 @@ class Schema:
     @property
     def has_ssim(self) -> bool:
         return self.pixels and self.image_shape is not None and min(self.image_shape[:2]) >= _SSIM_MIN_SIDE
+
+    @property
+    def level_counts(self) -> dict[int, int]:
+        """For each category's column, its number of levels."""
+        return {index: len(self.levels[name]) for index, name in enumerate(self.columns or ()) if name in self.levels}
+
+    def is_whole(self, index: int) -> bool:
+        """Whether all that the model gives for this column is whole numbers."""
+        return False
+
+    def kind(self, index: int) -> str:
+        return "number"
+
+    def refusal(self, index: int, value: float) -> str | None:
+        """Why a column cannot take this value, if it cannot."""
+        return f"it runs from 0 to {self.scale[0]:g}" if self.pixels and not 0 <= value <= self.scale[0] else None
 
     def check(self, data: Dataset) -> "Schema":
         """Refuse data that does not fit. Pixels may come as 0 to 1 or 0 to 255, so give the schema for these."""
@@ -92,15 +114,25 @@ class Schema:
         center, divisor = (torch.tensor(v, dtype=torch.float64, device=device) for v in (self.center, self._divisor))
         return lambda raw: (raw - center).div_(divisor).clamp_(-_STANDARD_MAX, _STANDARD_MAX).to(dtype)
 
-    def decode(self, scaled: Tensor) -> np.ndarray:
+    def encode(self, raw: np.ndarray, device: torch.device) -> tuple[Tensor, np.ndarray]:
+        """Rows as the model sees them, and what each one's log density gains in the user's units."""
+        x = self.scaler(device)(as_tensor(raw).to(device))
+        if self.pixels:
+            return x, np.zeros(len(raw))  # Pixels are scored in [0, 1], whatever their range in the file.
+        return x, np.where(np.isnan(raw), 0.0, -np.log(self._divisor)).sum(1)
+
+    def decode(self, scaled: Tensor, drawn: bool = False) -> np.ndarray:
+        """From the model's cells to the user's. Where those were `drawn`, this may draw too."""
         values = scaled.cpu().numpy()
         return values * np.float32(self.scale[0]) if self.pixels else values * self.scale + self.center
 
-    def log_jacobian(self, raw: np.ndarray) -> np.ndarray:
-        """What each row's log density gains in the user's units, over its observed cells."""
-        if self.pixels:
-            return np.zeros(len(raw))  # Pixels are scored in [0, 1], whatever their range in the file.
-        return np.where(np.isnan(raw), 0.0, -np.log(self._divisor)).sum(1)
+    def in_column_order(self, cells: np.ndarray) -> np.ndarray:
+        """Figures that the model gave for its cells, in the order of the data's."""
+        return cells
+
+    def constant_surprise(self, raw: np.ndarray) -> np.ndarray:
+        """−log probability of each cell that the model does not see."""
+        return np.zeros(raw.shape)
 
     def as_images(self, rows: Tensor) -> Tensor:
         """Flat rows as (rows, channels, height, width)."""
@@ -157,14 +189,23 @@ def _pixel_max(data: Dataset) -> float:
     return 255.0 if high > 1 else 1.0
 
 
-def _spread(data: Dataset, rows: np.ndarray, sample: np.ndarray, index: int) -> tuple[float, float]:
+def _fitting_rows(data: Dataset, rows: np.ndarray) -> np.ndarray:
+    return np.asarray(data.values[np.sort(rows[: max(64, _FIT_CELLS // data.values.shape[1])])], float)
+
+
+def fitting_columns(data: Dataset, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Each column's observed values, in a bounded sample of these rows."""
+    for index, column in enumerate(np.asfortranarray(_fitting_rows(data, rows)).T):
+        if len(column) < len(rows) and not np.fmax.reduce(column) > np.fmin.reduce(column):
+            column = np.asarray(data.values[:, index], float)[rows]  # The sample may have missed rare values.
+        yield column[~np.isnan(column)]
+
+
+def _spread(column: np.ndarray) -> tuple[float, float]:
     """A column's median, and its standard deviation with the wildest values pulled in."""
-    column = sample[:, index]
-    if len(sample) < len(rows) and not np.fmax.reduce(column) > np.fmin.reduce(column):
-        column = np.asarray(data.values[:, index], float)[rows]  # The sample may have missed rare values.
-    column = np.sort(column[~np.isnan(column)])
-    if not len(column):
-        raise ValueError(f"column {data.column_name(index)} of {data.name} is missing in every training row")
+    if not len(column):  # Its only values fell among the validation rows.
+        return 0.0, 1.0
+    column = np.sort(column)
     median = float(np.median(column))
     cut = min(math.ceil(len(column) * _WINSOR_PERCENT / 100), (len(column) - 1) // 2)
     for offsets in (column.clip(column[cut], column[-1 - cut]) - median, column - median):

@@ -1,6 +1,7 @@
 """A family says what the prior and the posterior of one latent vector are."""
 
 from .family import PAPER_PRIORS, Family, get_family, register_family
+from .mixture import Mixture
 from .normal import MVNDiag, MVNFull
 from .student_t import BatchStudentT, MVTDiag, MVTFull, StudentTFamily
 
@@ -12,6 +13,7 @@ __all__ = [
     "MVNFull",
     "MVTDiag",
     "MVTFull",
+    "Mixture",
     "StudentTFamily",
     "get_family",
     "register_family",

@@ -1,12 +1,17 @@
 """The base class of families, and the registry that knows them by name."""
 
 from collections.abc import Callable
+from functools import wraps
 from importlib.metadata import entry_points
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import pyro
 import torch
 from pyro.distributions import Distribution
 from torch import Tensor, nn
+
+from .._internals import handlers
+from ..params import module
 
 PAPER_PRIORS = ("mvn-diag", "mvn-full", "mvt-diag", "mvt-full", "batch-st")
 _ENTRY_POINTS = "pyro_tprior.families"
@@ -16,7 +21,8 @@ class Family(nn.Module):
     """A prior over one latent vector, and the posteriors that go with it.
 
     A subclass writes `num_inputs`, `prior` and `posterior`. It builds its prior from the buffers
-    `prior_loc` and `prior_scale`, which follow the module to its device and dtype.
+    `prior_loc` and `prior_scale`, which follow the module to its device and dtype. Its own `nn.Parameter`s
+    train with no more ado, because `prior` and `posterior` show them to Pyro.
 
     Args:
         name: The sample site's name, and the prefix of the family's own `pyro.param`s.
@@ -37,6 +43,10 @@ class Family(nn.Module):
         self.register_buffer("prior_loc", torch.zeros(dim), persistent=False)
         self.register_buffer("prior_scale", torch.full((dim,), float(prior_scale)), persistent=False)
 
+    def __init_subclass__(cls) -> None:
+        for method in vars(cls).keys() & {"prior", "posterior"}:
+            setattr(cls, method, _publishing(vars(cls)[method]))
+
     @property
     def num_inputs(self) -> int:
         """How many encoder outputs `posterior` takes."""
@@ -52,6 +62,22 @@ class Family(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, dim={self.dim}"
+
+
+def _publishing(method: Callable) -> Callable:
+    """Under a Pyro handler, first show Pyro the family's own weights, so that SVI trains them."""
+
+    @wraps(method)
+    def publishing(family: Family, *args: Any, **kwargs: Any) -> Any:
+        if handlers():
+            names = [pyro.get_param_store().param_name(each) for each in family.parameters() if each.requires_grad]
+            if None in names:
+                module(family.name, family)
+            for name in filter(None, names):  # Some may be there as part of a larger model.
+                pyro.param(name)
+        return method(family, *args, **kwargs)
+
+    return publishing
 
 
 FamilyType = TypeVar("FamilyType", bound=type[Family])

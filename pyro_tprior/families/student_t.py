@@ -4,7 +4,7 @@ import math
 
 import pyro.distributions as dist
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ..distributions import DiagMultivariateStudentT, MultivariateStudentT, StudentT
@@ -14,7 +14,7 @@ from .family import Family, register_family
 
 DF_MIN = 2.1
 DF_MAX = 1000.0
-_DF_START_ABOVE_MIN = 6.0
+_DF_START_ABOVE_MIN, _EXTRA_DF_START = 6.0, 10.0
 
 
 class StudentTFamily(Family):
@@ -27,6 +27,9 @@ class StudentTFamily(Family):
         df_min: The floor of a learned or amortized df. Keep it above 4 under a normal likelihood,
             or the gradient's variance is infinite.
         prior_scale: The prior's scale in every coordinate.
+        extra_df: δ, by which the posterior's df exceeds the prior's: a number, or `"learned"` for
+            `pyro.param(f"{name}.extra_df")`. Observing n cells of a multivariate t adds n to its df, so a
+            posterior is usually lighter than its prior.
 
     Example:
         >>> latent = BatchStudentT("z", dim=3)
@@ -36,7 +39,14 @@ class StudentTFamily(Family):
     """
 
     def __init__(
-        self, name: str, dim: int, *, df: str | float = "learned", df_min: float = DF_MIN, prior_scale: float = 1.0
+        self,
+        name: str,
+        dim: int,
+        *,
+        df: str | float = "learned",
+        df_min: float = DF_MIN,
+        prior_scale: float = 1.0,
+        extra_df: str | float = 0.0,
     ) -> None:
         super().__init__(name, dim, prior_scale=prior_scale)
         if not 0 < df_min < DF_MAX - _DF_START_ABOVE_MIN:
@@ -51,6 +61,13 @@ class StudentTFamily(Family):
             self.df_source = FixedParam(torch.full(self.df_shape, float(df)))
         elif not self.amortized:
             raise ValueError(f"df must be 'learned', 'amortized' or a positive number, not {df!r}")
+        self.extra_df: nn.Module | None = None
+        if extra_df == "learned":
+            self.extra_df = BoundedParam(f"{name}.extra_df", torch.full(self.df_shape, _EXTRA_DF_START), 0.0, DF_MAX)
+        elif isinstance(extra_df, str) or not 0 <= extra_df < math.inf:
+            raise ValueError(f"extra_df must be 'learned' or a number, 0 or more, not {extra_df!r}")
+        elif extra_df:
+            self.extra_df = FixedParam(torch.full(self.df_shape, float(extra_df)))
 
     @property
     def df_shape(self) -> tuple[int, ...]:
@@ -68,7 +85,7 @@ class StudentTFamily(Family):
         return scales.num_inputs(self.dim, self.full_covariance) + self.amortized * math.prod(self.df_shape)
 
     def df_from(self, inputs: Tensor) -> Tensor:
-        """The df that `posterior(inputs)` has."""
+        """The prior's df for these encoder outputs. The posterior has it too, plus any `extra_df`."""
         if not self.amortized:
             return self.df
         raw = inputs[..., -self.dim :] if self.df_shape else inputs[..., -1]
@@ -79,7 +96,7 @@ class StudentTFamily(Family):
         return self.diagonal(self.df if df is None else df, self.prior_loc, self.prior_scale)
 
     def posterior(self, inputs: Tensor) -> dist.Distribution:
-        df = self.df_from(inputs)
+        df = self.df_from(inputs) if self.extra_df is None else self.df_from(inputs) + self.extra_df()
         if self.amortized:
             inputs = inputs[..., : -math.prod(self.df_shape)]
         loc, scale = scales.loc_and_scale(inputs, self.dim, self.full_covariance)

@@ -15,8 +15,8 @@ from ..answers.ssim import similarity
 from ..compare.jobs import Job, Study, for_prior
 from ..compare.measures import measure
 from ..compare.presenting import comparison, draw_comparison, markdown, summary_table
-from ..compare.splits import load_split
-from ..data import Dataset, Schema
+from ..compare.splits import Source, load_split
+from ..data import Dataset, Schema, read
 from ..data.dataset import chunks
 from ..families import PAPER_PRIORS, BatchStudentT, get_family
 from ..run.run import Run
@@ -58,7 +58,7 @@ def reproduce(
     data_dir: str | os.PathLike | None = None,
 ) -> str:
     """Fill `out` with Figure 5 and the tables, and return the tables."""
-    load = partial(load_split, "omniglot", (), data_dir, None)
+    load = partial(load_split, Source(partial(read, "omniglot", data_dir=data_dir)), None)
     data = load()
     options = _OPTIONS | {"epochs": epochs, "df": df, "compile": "on" if epochs >= _FUSE_FROM_EPOCHS else "auto"}
     jobs = [

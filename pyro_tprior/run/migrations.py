@@ -31,6 +31,8 @@ def _record_1_to_2(old: Json) -> Json:
     fixed = {name: value for name, value in old.items() if name not in ("epochs", "device")}
     new: Json = old | {"id": hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest(), "parts": {}}
     new["schema"] = {name: value for name, value in old["schema"].items() if name != "density"}
+    new["schema"] |= {"levels": {}, "types": {}}
+    new["components"] = 1
     for role, part in old["parts"].items():
         if part["instance"] or part["class"] not in _CLASSES_OF_1:
             new["parts"][role] = part | {"class": _CLASSES_OF_1.get(part["class"], part["class"])}
@@ -41,7 +43,7 @@ def _record_1_to_2(old: Json) -> Json:
 
 def _state_1_to_2(record: Json, tensors: dict[str, Tensor], notes: Json) -> State:
     if "metrics" in notes:  # The weights file, whose names had no group.
-        tensors = {f"{'fitted' if name == 'anomaly_calibration' else 'best'}.{name}": t for name, t in tensors.items()}
+        tensors = {f"best.{name}": tensor for name, tensor in tensors.items() if name != "anomaly_calibration"}
     if record["network"] != "conv":
         for name in filter(_FIRST_LAYER.fullmatch, tensors):
             _untranspose(record, tensors, name.removesuffix("0.weight"))

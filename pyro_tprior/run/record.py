@@ -7,8 +7,13 @@ from typing import Any
 from torch import Tensor
 
 from ..data import Dataset, Schema, read
+from ..data.columns import ColumnSchema
 from ..training.options import Config
 from ..vae import VAE
+
+
+def schema_type(config: Config) -> type[Schema]:
+    return ColumnSchema if config.scaling == "margins" else Schema
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,16 @@ class Record:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Record":
         own = {each.name: record.pop(each.name) for each in fields(cls)[1:]}
-        return cls(Config(**record), Schema(**own.pop("schema")), **own)
+        config = Config(**record)
+        return cls(config, schema_type(config)(**own.pop("schema")), **own)
 
     def read(self, data: Any, data_dir: str | os.PathLike | None) -> Dataset:
         """The given data, or else what lies where the training data lay."""
         if data is None and self.data["source"] is None:
             raise ValueError("this run was trained on data in memory, so it needs to be given the data")
-        return read(self.data["source"] if data is None else data, self.schema, data_dir=data_dir)
+        return read(
+            self.data["source"] if data is None else data, self.schema, dialect=self.config.dialect, data_dir=data_dir
+        )
 
     def was_trained_on(self, data: Dataset) -> bool:
         return data.digest() == self.data["sha256"]

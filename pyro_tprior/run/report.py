@@ -67,7 +67,7 @@ def _images(axes: Axes, run: Run, data: Dataset) -> None:
 
 
 def _points(axes: Axes, run: Run, data: Dataset) -> None:
-    rebuilt = run.reconstruct(data.values)
+    rebuilt = run._answers.reconstruct(data).values
     names = run.schema.columns or ["x0", "x1"]
     title = f"{run.metrics['split'].capitalize()} rows and their reconstructions"
     if run.schema.features == 1:

@@ -1,10 +1,10 @@
 """A trained model with its options and history, and what can be asked of it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ..data.reading import is_built_in
 from ..training import parts
 from ..training.building import build
 from ..training.devices import choose_device
-from ..training.options import COUNT, DEVICE, WHOLE, checked
+from ..training.options import COUNT, DEVICE, WHOLE, Config, checked
 from . import folder
 from .answering import PARTICLES, Answers
 from .folder import RunFolder
@@ -25,12 +25,24 @@ from .summary import summarise
 File = str | os.PathLike | None
 
 
+class Reading(TypedDict, total=False):
+    """How to read a file, where that differs from how the training data was read."""
+
+    sep: str | None
+    decimal: str | None
+    header: bool | None
+    encoding: str | None
+    sheet: str | None
+    data_dir: File
+
+
 class Run:
     """What `train` and `load` return.
 
     Its methods take a path, an array, a tensor or a DataFrame, and answer in kind, row for row, in the
     data's own units. With `out`, they write the answer to that file instead, and return its number of rows.
-    They repeat exactly, and leave torch's global generator as it was.
+    They repeat exactly, leave torch's global generator as it was, and may be called from several threads.
+    Those that read rows also take `sep`, `decimal`, `header`, `encoding`, `sheet` and `data_dir`, as `train` does.
 
     Attributes:
         vae: The trained `VAE`.
@@ -46,6 +58,7 @@ class Run:
         self._record, self._trained, self.path = record, trained, path
         self.vae, self.metrics, self.best_epoch = trained.vae, trained.metrics, trained.best_epoch
         self.config, self.schema, self.step = record.config, record.schema, record.step
+        self._answering: Answers | None = None
 
     @cached_property
     def history(self) -> Any:
@@ -54,46 +67,112 @@ class Run:
 
         return pd.DataFrame(self._trained.history)
 
-    def encode(self, x: Any, *, out: File = None, data_dir: File = None) -> Any:
-        """The centre of each row's posterior."""
-        return self._answer(self._answers().encode, x, out, data_dir)
+    def encode(self, x: Any, *, out: File = None, **reading: Unpack[Reading]) -> Any:
+        """The centre of each row's posterior: a column for each latent."""
+        return self._answer(self._answers.encode, x, out, reading)
 
     def decode(self, z: Any) -> Any:
         """The rows that an array of latent vectors stands for, in the form that `sample` gives."""
-        return self._answers().decode(read(z)).like(None)
+        return self._answers.decode(read(z)).like(None)
 
-    def reconstruct(self, x: Any, *, out: File = None, data_dir: File = None) -> Any:
+    def reconstruct(self, x: Any, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """Each row as the decoder rebuilds it from `encode`'s answer."""
-        return self._answer(self._answers().reconstruct, x, out, data_dir)
+        return self._answer(self._answers.reconstruct, x, out, reading)
 
-    def impute(self, x: Any, particles: int = PARTICLES, *, out: File = None, data_dir: File = None) -> Any:
-        """The rows with their missing cells filled in. Observed cells stay as they were."""
-        return self._answer(self._answers(particles).impute, x, out, data_dir)
+    def impute(
+        self,
+        x: Any,
+        particles: int = PARTICLES,
+        *,
+        draws: int | None = None,
+        seed: int = 0,
+        out: File = None,
+        **reading: Unpack[Reading],
+    ) -> Any:
+        """The rows with their missing cells filled in. Observed cells stay as they were.
 
-    def log_prob(self, x: Any, particles: int = PARTICLES) -> Any:
-        """Each row's log density over its observed cells, by importance sampling. Refuses an amortized df."""
-        return self._answer(self._answers(particles).log_prob, x)
+        A number gets its median given the rest of its row, since a heavy tail may have no mean, and a category
+        gets its likeliest level. A pixel gets its mean.
 
-    def anomaly_score(self, x: Any, particles: int = PARTICLES) -> Any:
-        """How unusual each row is beside the training rows: higher is stranger."""
-        return self._answer(self._answers(particles).anomaly_score, x)
+        Args:
+            x: The rows.
+            particles: Importance samples for each row.
+            draws: For multiple imputation: give a list of this many tables, each with its gaps drawn at random.
+                In a file they stand one below the other, numbered by a column `draw`.
+            seed: Another seed gives other `draws`.
+            out: A file to write.
+            **reading: See `Run`.
+        """
+        if draws is None:
+            return self._answer(self._answers.impute, x, out, reading, particles)
+        counts = checked("draws", COUNT, draws), checked("particles", COUNT, particles), checked("seed", WHOLE, seed)
+        self._check_target(x, out)
+        results = self._answers.impute_draws(data := self._read(x, reading), *counts)
+        if out is None:
+            return [result.like(x) for result in results]
+        from ..data.io.writing import write_draws
 
-    def score(self, x: Any, particles: int = PARTICLES, *, out: File = None, data_dir: File = None) -> Any:
-        """`log_prob` and `anomaly_score` side by side, for the price of one."""
-        return self._answer(self._answers(particles).score, x, out, data_dir)
+        write_draws(results, Path(out))
+        return counts[0] * len(data)
 
-    def sample(self, count: int, *, seed: int = 0, noise: bool = True, out: File = None) -> Any:
-        """New rows from the whole model. `noise=False` leaves out the likelihood's noise, as for viewing images."""
-        return self._deliver(lambda: self._answers(seed=seed).sample(checked("count", COUNT, count), noise), None, out)
+    def log_prob(self, x: Any, particles: int = PARTICLES, **reading: Unpack[Reading]) -> Any:
+        """Each row's log probability over its observed cells: a density for numbers, and a mass for the rest.
 
-    def evaluate(self, x: Any = None, *, data_dir: File = None) -> dict[str, Any]:
+        It is estimated with `particles` importance samples, and errs low. An amortized df defines none.
+        """
+        return self._answer(self._answers.log_prob, x, None, reading, particles)
+
+    def anomaly_score(self, x: Any, particles: int = PARTICLES, **reading: Unpack[Reading]) -> Any:
+        """How unusual each row is, in interquartile ranges above the training rows' median.
+
+        It draws nothing, so `particles` makes no difference to it.
+        """
+        return self._answer(self._answers.anomaly_score, x, None, reading)
+
+    def score(self, x: Any, particles: int = PARTICLES, *, out: File = None, **reading: Unpack[Reading]) -> Any:
+        """`log_prob`, `anomaly_score` and `p_value`, side by side.
+
+        The p-value is the share of held-out rows whose anomaly score is at least as high, so `p_value <= 0.01`
+        flags at most about 1% of rows that are like the training rows.
+        """
+        return self._answer(self._answers.score, x, out, reading, particles)
+
+    def explain(self, x: Any, particles: int = PARTICLES // 2, *, out: File = None, **reading: Unpack[Reading]) -> Any:
+        """Each cell's surprise given the rest of its row, which is largest for the cell that is wrong.
+
+        A surprise is −log of the chance of a value at least this extreme: 3 is one in 20, and 7 one in 1,000.
+        A missing cell gets NaN.
+        """
+        return self._answer(self._answers.explain, x, out, reading, particles)
+
+    def sample(
+        self, count: int, *, given: Mapping[Any, Any] | None = None, seed: int = 0, noise: bool = True, out: File = None
+    ) -> Any:
+        """New rows from the whole model, with every modelled column.
+
+        Args:
+            count: How many rows.
+            given: Values by column name, which every row will have. The other columns follow them. A condition
+                that is rarer than one training row gets a warning, and one with next to no support an error.
+            seed: Another seed gives other rows.
+            noise: False leaves out the likelihood's noise, as for viewing images.
+            out: A file to write.
+        """
+        count, seed = checked("count", COUNT, count), checked("seed", WHOLE, seed)
+        self._check_target(None, out)
+        if given is None or not len(given):
+            return self._deliver(self._answers.sample(count, noise, seed), None, out)
+        rows = self._record.data["training_rows"]
+        return self._deliver(self._answers.sample_given(count, given, rows, noise, seed), None, out)
+
+    def evaluate(self, x: Any = None, **reading: Unpack[Reading]) -> dict[str, Any]:
         """The ELBO, the RMSE and, for images, SSIM: on `x`, or else on the rows held out from training."""
-        name, data = "given", self._record.read(x, data_dir)
+        name, data = "given", self._record.read(x, reading.get("data_dir")) if x is None else self._read(x, reading)
         if x is None and data.test is None and not self._record.was_trained_on(data):
             raise ValueError(f"{data.name} has changed since training, so its held-out rows are unknown: name the data")
         if x is None or is_built_in(x):
             name, data = held_out(data, data.split(self.config.validation, self.config.seed))
-        return {"split": name, **self._answers().evaluate(data)}
+        return {"split": name, **self._answers.evaluate(data)}
 
     def summary(self) -> str:
         """A few lines on the model, the data and the training, as the `train` command prints them."""
@@ -109,21 +188,36 @@ class Run:
             target.write_state(folder.WEIGHTS, self._record, *self._trained.to_state())
             target.write_metrics(self.metrics)
 
-    def _answers(self, particles: int = PARTICLES, seed: int = 0) -> Answers:
-        particles, seed = checked("particles", COUNT, particles), checked("seed", WHOLE, seed)
-        return Answers(self.vae, self.schema, self._trained.fitted, particles, seed)
+    @property
+    def _answers(self) -> Answers:
+        if self._answering is None or self._answering.weight is not next(self.vae.parameters()):
+            self._answering = Answers(self.vae, self.schema, self._trained.fitted)
+        return self._answering
 
-    def _answer(self, question: Callable[[Dataset], Result], x: Any, out: File = None, data_dir: File = None) -> Any:
-        return self._deliver(lambda: question(read(x, self.schema, data_dir=data_dir)), x, out)
+    def _read(self, x: Any, reading: Reading) -> Dataset:
+        if unknown := reading.keys() - Reading.__annotations__.keys():
+            raise TypeError(f"unknown argument {min(unknown)!r}")
+        said = Config.parse({name: value for name, value in reading.items() if name != "data_dir"})
+        return read(x, self.schema, dialect=self.config.dialect._replace(**said), data_dir=reading.get("data_dir"))
 
-    def _deliver(self, answer: Callable[[], Result], x: Any, out: File) -> Any:
+    def _answer(self, question: Callable[..., Result], x: Any, out: File, reading: Reading, *particles: int) -> Any:
+        counts = [checked("particles", COUNT, count) for count in particles]
+        self._check_target(x, out)
+        return self._deliver(question(self._read(x, reading), *counts), x, out)
+
+    def _check_target(self, x: Any, out: File) -> None:
+        if out is not None:
+            from ..data.io.writing import check_target
+
+            inputs = [Path(each) for each in (x, self._record.data["source"]) if isinstance(each, (str, os.PathLike))]
+            check_target(Path(out), inputs + [self.path / name for name in folder.FILES if self.path])
+
+    def _deliver(self, result: Result, x: Any, out: File) -> Any:
         if out is None:
-            return answer().like(x)
-        from ..data.io import writing
+            return result.like(x)
+        from ..data.io.writing import write
 
-        inputs = [Path(each) for each in (x, self._record.data["source"]) if isinstance(each, (str, os.PathLike))]
-        writing.check_target(Path(out), inputs + [self.path / name for name in folder.FILES if self.path])
-        writing.write(result := answer(), Path(out))
+        write(result, Path(out))
         return len(result.values)
 
     def __repr__(self) -> str:

@@ -9,14 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..answers import anomaly
-from ..data import Dataset, Schema, read
+from ..data import Dataset
 from ..data.dataset import Split
 from ..data.reading import is_built_in
 from ..training import parts
 from ..training.batches import Rows
 from ..training.building import build
-from ..training.defaults import resolve
+from ..training.defaults import read_for, resolve
 from ..training.devices import choose_device
 from ..training.interrupts import leave
 from ..training.limits import check_memory
@@ -26,8 +25,9 @@ from ..training.ranks import Ranks
 from ..training.steps import choose_mode
 from . import folder, resuming
 from .answering import Answers
+from .finishing import finish
 from .folder import RunFolder
-from .record import Record, Trained
+from .record import Record, Trained, schema_type
 from .run import Run, held_out
 
 # As `out`, asks for a new folder under runs/.
@@ -77,10 +77,10 @@ def train(
         else:
             data = "ovals" if data is None else data
             config = parts.settle(Config(**given), own_parts)
-            dataset = read(data, exclude=config.exclude or (), data_dir=data_dir)
+            dataset = read_for(config, own_parts, data, data_dir)
             config = resolve(config, dataset, own_parts)
         split, device = dataset.split(config.validation, config.seed), choose_device(config.device)
-        schema = saved.schema if saved else Schema.fit(dataset, split.training, config.scaling)
+        schema = saved.schema if saved else schema_type(config).fit(dataset, split.training, config.scaling)
         batch_rows = math.ceil(min(config.batch_size, len(split.training)) / ranks.count)
         check_memory(config, schema, own_parts, batch_rows, device)
         vae = build(config, schema, own_parts).to(device)
@@ -121,10 +121,10 @@ def _source(data: Any) -> str | None:
 def _finish(
     record: Record, trained: Trained, dataset: Dataset, split: Split, target: RunFolder | None, complete: bool
 ) -> None:
-    answers = Answers(trained.vae, record.schema)
-    usual = dataset.subset(split.training[: anomaly.reference_rows(record.schema.features) // 2])
-    trained.fitted["anomaly_calibration"] = answers.calibrate(usual)
     if complete:
+        steps = len(trained.history) * math.ceil(len(split.training) / record.config.batch_size)
+        trained.fitted = finish(trained.vae, record.schema, dataset, split, steps)
+        answers = Answers(trained.vae, record.schema, trained.fitted)
         name, rows = held_out(dataset, split)
         trained.metrics = {"split": name, **answers.evaluate(rows)}
         _warn_of_blow_up(trained.metrics["rmse"], record.config, dataset)

@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, pad
 
 from ..data import Schema
 from .options import Config
@@ -13,17 +13,18 @@ from .options import Config
 def augment(x: Tensor, config: Config, schema: Schema) -> Tensor:
     if config.jitter and len(x):
         x = jitter_images(x, schema, config.jitter)
-    return hide_cells(x, config.hide) if config.hide else x
+    return hide_cells(x, config.hide, schema.features) if config.hide else x
 
 
-def hide_cells(x: Tensor, share: float) -> Tensor:
+def hide_cells(x: Tensor, share: float, features: int) -> Tensor:
     """Make cells missing at random, so that the encoder learns to handle gaps even from a complete table.
 
     A `share` of the rows lose each cell with a probability between 0 and 1/2. The ELBO of what is left
     bounds the marginal of the same model, so this does not change what the model should be.
     """
     rate = (share - torch.rand_like(x[:, :1])) / (2 * share)
-    return x.masked_fill(torch.rand_like(x) < rate, math.nan)
+    hidden = x.new_empty(len(x), features).uniform_() < rate
+    return x.masked_fill(pad(hidden, (0, x.size(1) - features)), math.nan)
 
 
 def jitter_images(x: Tensor, schema: Schema, strength: float) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from ..data import Dataset, Schema
+from ..data.dataset import chunks
 from ..data.schema import as_tensor
 from .devices import available_memory
 
@@ -20,7 +21,7 @@ class Rows:
         self.resident: Tensor | None = None
         self.is_scaled = data.values.size <= _SCALE_ONCE_CELLS
         if self.is_scaled:
-            self.resident = self.scale(as_tensor(data.values).to(device))
+            self.resident = torch.cat([self.scale(as_tensor(raw).to(device)) for _, raw in chunks(data.values)])
         elif device.type == "cuda" and len(data) * as_tensor(data.values[:1]).nbytes < available_memory(device) / 4:
             self.resident = as_tensor(data.values).to(device)
 

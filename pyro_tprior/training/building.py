@@ -6,7 +6,10 @@ import torch
 from torch import nn
 
 from ..data import Schema
-from ..networks import ConvDecoder, ConvEncoder, TableEncoder, mlp
+from ..data.columns import ColumnSchema
+from ..distributions.noise import ONE_AT_A_TIME
+from ..families import Mixture
+from ..networks import ColumnDecoder, ColumnEncoder, ConvDecoder, ConvEncoder, TableEncoder, mlp
 from ..vae import VAE
 from .options import Config
 from .parts import Parts, family_type, likelihood_type
@@ -20,15 +23,20 @@ def build(config: Config, schema: Schema, parts: Parts, device: str = "cpu") -> 
         given = {name: value for name, value in kwargs.items() if value is not None}
         return part if isinstance(part, nn.Module) else part(*args, **given)
 
-    with torch.random.fork_rng(devices=[]), torch.device(device):
+    with ONE_AT_A_TIME, torch.random.fork_rng(devices=[]), torch.device(device):
         torch.default_generator.manual_seed(config.seed)
         scale = None if config.prior_scale == 1 else config.prior_scale
         family = family_type(config, parts)
-        latent = make("prior", family, "z", config.latent_dim, df=config.df, df_min=config.df_min, prior_scale=scale)
+        shapes = {name: config[name] for name in ("df", "df_min", "extra_df")}
+        latent = make("prior", family, "z", config.latent_dim, prior_scale=scale, **shapes)
+        latent = Mixture(latent, config.components) if config.components > 1 else latent
         noise = None if config.noise_scale == "learned" else config.noise_scale
-        likelihood = make("likelihood", likelihood_type(config, parts), schema.features, scale=noise)
+        classes = schema.class_counts if isinstance(schema, ColumnSchema) else None
+        likelihood = make(
+            "likelihood", likelihood_type(config, parts), schema.features, scale=noise, class_counts=classes
+        )
         networks = _Networks(config, schema)
-        encoder = make("encoder", networks.encoder, schema.features, latent.num_inputs)
+        encoder = make("encoder", networks.encoder, schema.width, latent.num_inputs)
         decoder = make("decoder", networks.decoder, latent.dim, likelihood.num_inputs)
         return make("vae", VAE, latent, encoder, decoder, likelihood)
 
@@ -40,6 +48,9 @@ class _Networks:
         self.shape = schema.image_shape if config.network == "conv" else None
 
     def encoder(self, inputs: int, outputs: int) -> nn.Module:
+        if isinstance(schema := self.schema, ColumnSchema):
+            dim, bias = self.config.latent_dim, self.config.bias
+            return ColumnEncoder(schema.numbers, schema.class_counts, self.hidden, dim, outputs, bias)
         if self.shape:
             return ConvEncoder(self.shape, self.config.hidden, outputs, self.config.bias, self.schema.background)
         sizes = [inputs, *self.hidden, outputs]
@@ -48,6 +59,8 @@ class _Networks:
         return mlp(sizes, self.config.bias)
 
     def decoder(self, inputs: int, outputs: int) -> nn.Module:
+        if isinstance(self.schema, ColumnSchema):
+            return ColumnDecoder(inputs, self.hidden, self.schema.numbers, outputs, self.config.bias)
         if not self.shape:
             return mlp([inputs, *self.hidden, outputs], self.config.bias)
         if outputs != self.schema.features:

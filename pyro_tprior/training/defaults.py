@@ -2,20 +2,24 @@
 
 import inspect
 import math
+import os
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ..data import Dataset
+from ..data import Dataset, read
 from ..data.dataset import held_out_rows
+from ..data.reading import BUILT_IN
 from ..data.schema import DIMMEST_BYTE, image_shape, is_picture
-from ..families import Family, StudentTFamily
+from ..distributions.noise import ONE_AT_A_TIME
+from ..families import PAPER_PRIORS, Family, StudentTFamily
 from ..likelihoods import Likelihood
+from ..vae import VAE
 from .options import Config, flag
 from .parts import Parts, family_type, likelihood_type
 
-_HIDE_MAX_FEATURES = 1000
+_HIDE_MAX_FEATURES, _LARGE_ROWS = 1000, 20_000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
 
@@ -35,13 +39,36 @@ class _Chooser:
             raise ValueError(f"{flag(name)} does not apply {otherwise}")
 
 
+def read_for(config: Config, parts: Parts, data: Any, data_dir: str | os.PathLike | None = None) -> Dataset:
+    """The data to train on, with its categories if the model will take them."""
+    categories = _may_model_columns(config, parts)
+    if not categories and "category" in config.declared.values():
+        raise ValueError(
+            "a category needs --likelihood columns, the default for tables. Another likelihood, a --scaling, or a "
+            "part of your own gives the model that takes one scaled number for each column"
+        )
+    return read(data, declared=config.declared, categories=categories, dialect=config.dialect, data_dir=data_dir)
+
+
 def resolve(config: Config, data: Dataset, parts: Parts) -> Config:
     chooser = _Chooser(config)
     likelihood = _choose_likelihood(chooser, data, parts)
     _choose_network(chooser, data)
-    _choose_df(chooser, family_type(config, parts), likelihood)
+    _choose_prior(chooser, parts, likelihood)
+    _choose_objective(chooser, len(data))
     _choose_schedule(chooser, data)
     return chooser.config
+
+
+def _names_columns(config: Config) -> bool:
+    return config.likelihood == "columns" or config.scaling == "margins"
+
+
+def _may_model_columns(config: Config, parts: Parts) -> bool:
+    """Whatever presumes one scaled number for each column keeps that model."""
+    own = parts.keys() & {"encoder", "decoder", "likelihood"} or parts.get("vae", VAE).model is not VAE.model
+    named = config.likelihood or config.scaling or config.noise_scale or config.jitter or config.network == "conv"
+    return _names_columns(config) or not (own or named)
 
 
 def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelihood:
@@ -49,9 +76,14 @@ def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelih
     unit, whole = low >= 0 and high <= 1, _is_whole(data)
     in_bytes = whole and low >= 0 and high <= 255
     looks_like_pixels = (unit or (in_bytes and high >= DIMMEST_BYTE)) if picture else (unit and whole)
+    is_table = data.columns or not (picture or looks_like_pixels or data.name in BUILT_IN)
+    if _names_columns(choose.config) or (is_table and _may_model_columns(choose.config, parts)):
+        pair = choose.default("likelihood", "columns"), choose.default("scaling", "margins")
+        if pair != ("columns", "margins") or choose.config.jitter or choose.config.network == "conv":
+            raise ValueError("--likelihood columns and --scaling margins go together, and not with conv or --jitter")
     scaled_otherwise = choose.config.scaling in ("standard", "none") or choose.config.noise_scale
     name = choose.default("likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t")
-    with torch.random.fork_rng(devices=[]):
+    with ONE_AT_A_TIME, torch.random.fork_rng(devices=[]):
         part = likelihood_type(choose.config, parts)
         likelihood = part(data.values.shape[1]) if isinstance(part, type) else part
         scaling = choose.default("scaling", "pixels" if picture and looks_like_pixels else likelihood.default_scaling())
@@ -76,13 +108,23 @@ def _choose_network(choose: _Chooser, data: Dataset) -> None:
     choose.default_if(has_grid, "jitter", 0.1 if network == "conv" and picture else 0.0, "to rows that are not images")
     # Half of a two-column row leaves a posterior with several modes, which costs the fit more than it teaches.
     share = 0.5 if 2 < features <= _HIDE_MAX_FEATURES else 0.05 * data.survey.has_missing
+    if choose.config.likelihood == "columns":
+        choose.default("hide", 0.5 if features > 1 else 0.0)
     choose.default("hide", share if network == "mlp" and not picture else 0.0)
 
 
-def _choose_df(choose: _Chooser, family: type[Family], likelihood: Likelihood) -> None:
+def _choose_prior(choose: _Chooser, parts: Parts, likelihood: Likelihood) -> None:
+    by_columns = choose.config.likelihood == "columns"
+    ours = choose.default("prior", "mvt-diag" if by_columns else "batch-st") in PAPER_PRIORS and "prior" not in parts
+    family: type[Family] = family_type(choose.config, parts)
     has_df, reason = issubclass(family, StudentTFamily), f"to {choose.config.prior}, which has no df"
     choose.default_if(has_df, "df", "learned", reason)
+    choose.default_if(has_df, "extra_df", "learned" if by_columns and ours else None, reason)
     df, df_min = choose.config.df, choose.config.df_min
+    if df == "amortized" and choose.default("components", 1) > 1:
+        raise ValueError("--components does not apply to an amortized df")
+    if not (by_columns and ours):
+        choose.default("elbo", "trace" if choose.default("components", 1) > 1 else "mean-field")
     if not isinstance(df, float):
         choose.default_if(has_df, "df_min", likelihood.df_min, reason)
     elif df_min and df < df_min:
@@ -93,6 +135,13 @@ def _choose_df(choose: _Chooser, family: type[Family], likelihood: Likelihood) -
         )
 
 
+def _choose_objective(choose: _Chooser, rows: int) -> None:
+    exact = choose.default("elbo", "importance") == "mean-field"
+    if choose.default("components", 1 if exact else 32 if rows >= _LARGE_ROWS else 16) > 1 and exact:
+        raise ValueError("a mixture has no exact KL: with --components, use --elbo importance or trace")
+    choose.default("particles", 4 if choose.config.elbo == "importance" else 1)
+
+
 def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     rows, conv = len(data) - len(data.survey.empty_rows), choose.config.network == "conv"
     if rows < 1:
@@ -101,14 +150,19 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     training_rows = rows - held_out_rows(rows, choose.default("validation", share))
     if training_rows < 1:
         raise ValueError(f"--validation {choose.config.validation:g} leaves none of the {rows} row(s) to train on")
-    batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < 20_000 else 256)
+    batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < _LARGE_ROWS else 256)
     batches = math.ceil(training_rows / batch_size)
     steps = 0.6 * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
     # A low --epochs does not shorten the schedule, so that added epochs continue the same run.
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
     choose.default_if(choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split")
-    choose.default("shape_lr", 10 * choose.default("lr", 2e-3 if conv else 3e-3))
+    by_columns = choose.config.likelihood == "columns"
+    choose.default("warmup", usual // 20 if by_columns else 0)
+    # A linear network has to move a few weights a long way, unless each has thousands of inputs to sum over.
+    narrow_linear = choose.config.network == "linear" and data.values.shape[1] <= _HIDE_MAX_FEATURES // 2
+    lr = choose.default("lr", 2e-2 if narrow_linear else 7e-3 if by_columns else 2e-3 if conv else 3e-3)
+    choose.default("shape_lr", (3 if by_columns else 10) * lr)
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
 
 

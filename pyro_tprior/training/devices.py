@@ -1,6 +1,8 @@
 """Which device to compute on, and how much memory it has free."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -30,6 +32,16 @@ def _gpu() -> torch.device:
     device = torch.device("cuda", torch.cuda.current_device())
     torch.ones(1, device=device).exp().item()  # Fails on a GPU for which this build of torch has no kernels.
     return device
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def available_memory(device: torch.device) -> int:

@@ -18,13 +18,14 @@ from ..data.dataset import Split
 from ..distributions.noise import seed_noise, seeded
 from ..vae import VAE
 from .batches import Rows
+from .devices import threads
 from .interrupts import Interrupts
 from .monitoring import median_df, validation_loss
 from .optimizer import JointAdam
 from .options import Config
 from .pacing import Pace
 from .ranks import Ranks
-from .steps import Stepper
+from .steps import Stepper, threads_for
 
 # Noise is seeded anew from the position at the start of each block, so a checkpoint needs no generator state.
 _BLOCK_STEPS = 16
@@ -87,7 +88,13 @@ class Trainer:
             mininterval=0.5,
             smoothing=0.05,
         )
-        with bar, seeded(self.rows.device), Interrupts(save is not None) as interrupts, warnings.catch_warnings():
+        with (
+            bar,
+            seeded(self.rows.device),
+            threads(threads_for(self.vae, self.config)),
+            Interrupts(save is not None) as interrupts,
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", "Encountered NaN")
             while not self._is_done():
                 self.epoch(partial(self._between_blocks, bar, save, interrupts))

@@ -8,7 +8,7 @@ import torch
 
 from ..answers.passes import rows_at_once
 from ..distributions.noise import seed_noise
-from ..families import StudentTFamily
+from ..families import Mixture, StudentTFamily
 from ..vae import VAE
 from .batches import Rows
 from .objective import ELBOS
@@ -21,7 +21,7 @@ _VALIDATION_MIN_DRAWS = 1000
 @torch.no_grad()
 def median_df(vae: VAE, rows: Rows, training_rows: np.ndarray) -> dict[str, float]:
     """Over latent units and, where df is amortized, over a sample of rows, which also renews `vae.seen_df`."""
-    latent, seen = vae.latent, vae.seen_df
+    latent, seen = vae.latent.family if isinstance(vae.latent, Mixture) else vae.latent, vae.seen_df
     if not isinstance(latent, StudentTFamily):
         return {}
     if not latent.amortized:
@@ -37,6 +37,7 @@ def validation_loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.nd
     """−ELBO a row, with the same noise every epoch, so that a change is the model's."""
     own = ranks.share(rows.index(validation_rows))
     draws = min(16, math.ceil(_VALIDATION_MIN_DRAWS / len(validation_rows)))
+    draws = max(draws, config.particles) if config.elbo == "importance" else draws
     elbo = ELBOS[config.elbo](draws, rows.device)
     seed_noise(rows.device, config.seed, ranks.rank)
     with pyro.validation_enabled(False):

@@ -1,4 +1,4 @@
-"""Pyro's two ELBOs, keeping running sums for the history, and the handler that weights the KL."""
+"""The three ELBOs, keeping running sums for the history, and the handler that weights the KL."""
 
 from typing import Any
 
@@ -9,14 +9,16 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from .._internals import WatchedELBO
+from ..importance import ImportanceELBO
 
 
 class _Summing(WatchedELBO):
     """Adds each loss and its reconstruction term to `sums`, on the device, where a replay does it too."""
 
     def __init__(self, particles: int, device: torch.device) -> None:
-        vectorised = {"vectorize_particles": True, "max_plate_nesting": 1} if particles > 1 else {}
-        super().__init__(num_particles=particles, **vectorised)
+        vectorised = particles > 1 or isinstance(self, ImportanceELBO)
+        options = {"vectorize_particles": True, "max_plate_nesting": 1} if vectorised else {}
+        super().__init__(num_particles=particles, **options)
         self.sums = torch.zeros(2, dtype=torch.float64, device=device)
 
     def watch(self, model_trace: Any, loss: Tensor) -> None:
@@ -33,7 +35,11 @@ class SampledELBO(_Summing, Trace_ELBO):
     pass
 
 
-ELBOS = {"mean-field": ExactELBO, "trace": SampledELBO}
+class WeightedELBO(_Summing, ImportanceELBO):
+    pass
+
+
+ELBOS = {"mean-field": ExactELBO, "trace": SampledELBO, "importance": WeightedELBO}
 
 
 class WeightLatents(Messenger):

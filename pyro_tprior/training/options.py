@@ -2,12 +2,14 @@
 
 import difflib
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import click
 
+from ..data.io.dialect import Dialect
 from ..likelihoods import LIKELIHOODS
 
 
@@ -34,6 +36,8 @@ NOT_NEGATIVE = Kind("a number, 0 or more", "X", [click.FloatRange(0)])
 FRACTION = Kind("a fraction from 0 to below 1", "X", [click.FloatRange(0, 1, max_open=True)])
 FLAG = Kind("True or False", "", [click.BOOL])
 NAMES = Kind("column names", "COLUMN", [])
+KINDS = Kind("NAME=KIND, where KIND is number, integer, category or carry", "NAME=KIND", [])
+TEXT = Kind("text", "TEXT", [click.STRING])
 NAME = Kind("a name", "NAME", [click.types.convert_type(str.lower)])
 DEVICE = _one_of("auto", "cpu", "cuda")
 
@@ -46,28 +50,36 @@ def _option(kind: Kind, help: str, default: Any = None) -> Any:
 class Config:
     """None stands for a value that is chosen from the data, or that does not apply."""
 
-    prior: str = _option(NAME, "mvn-diag, mvn-full, mvt-diag, mvt-full, batch-st, or a plug-in's.", "batch-st")
+    prior: Any = _option(NAME, "mvn-diag, mvn-full, mvt-diag (for tables), mvt-full, batch-st (else), or a plug-in's.")
+    components: Any = _option(COUNT, "Make the prior a learned mixture of this many. Default: 16 or 32 for tables.")
     df: Any = _option(_one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned.")
     df_min: Any = _option(POSITIVE, "The floor of df. Default: 2.1, or 4.1 under a normal likelihood.")
+    extra_df: Any = _option(_one_of("learned", otherwise=NOT_NEGATIVE), "What the posterior adds to the prior's df.")
     prior_scale: float = _option(POSITIVE, "The prior's scale.", 1.0)
     latent_dim: Any = _option(COUNT, "The size of the latent vector.")
     network: Any = _option(_one_of("linear", "mlp", "conv"), "The encoder's and decoder's kind.")
     hidden: Any = _option(COUNT, "The width of the hidden dense layers.")
     bias: bool = _option(FLAG, "Whether layers have biases.", True)
-    likelihood: Any = _option(_one_of(*LIKELIHOODS), "Default: bernoulli for pixels, else student-t.")
+    likelihood: Any = _option(_one_of(*LIKELIHOODS), "Default: columns for tables, bernoulli for pixels.")
     noise_scale: Any = _option(_one_of("learned", otherwise=POSITIVE), "The likelihood's scale, after scaling.")
-    scaling: Any = _option(_one_of("standard", "pixels", "none"), "How values are scaled for the model.")
+    scaling: Any = _option(_one_of("margins", "standard", "pixels", "none"), "How values are scaled for the model.")
     exclude: Any = _option(NAMES, "A column to carry through without modelling it. May be repeated.")
-    elbo: str = _option(_one_of("mean-field", "trace"), "The exact KL, or a sampled one.", "mean-field")
-    particles: int = _option(COUNT, "Samples of z a row and step.", 1)
+    columns: Any = _option(KINDS, "A column's kind: number, integer, category or carry. May be repeated.")
+    sep: Any = _option(TEXT, "The character between a table's cells.")
+    decimal: Any = _option(_one_of(".", ","), "A table's decimal mark.")
+    header: Any = _option(FLAG, "Whether a table's first row holds its column names.")
+    encoding: Any = _option(TEXT, "A table's text encoding, such as cp1252. Default: UTF-8.")
+    sheet: Any = _option(TEXT, "The sheet of a workbook to read.")
+    elbo: Any = _option(_one_of("mean-field", "trace", "importance"), "The exact KL, a sampled one, or weighted draws.")
+    particles: Any = _option(COUNT, "Samples of z a row and step. Default: 1, or 4 for --elbo importance.")
     kl_weight: float = _option(POSITIVE, "The KL's weight in the training objective.", 1.0)
-    warmup: int = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.", 0)
+    warmup: Any = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.")
     hide: Any = _option(FRACTION, "The share of rows that lose cells at random, as practice for imputing.")
     jitter: Any = _option(FRACTION, "How far training images are shifted and stretched at random.")
     epochs: Any = _option(COUNT, "The most epochs to train for.")
     batch_size: Any = _option(COUNT, "Rows a step, over all processes.")
     lr: Any = _option(POSITIVE, "Adam's learning rate.")
-    shape_lr: Any = _option(POSITIVE, "The learning rate of df and the noise scale. Default: 10 times lr.")
+    shape_lr: Any = _option(POSITIVE, "The learning rate of df and the noise scale.")
     decay: Any = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant.")
     clip_norm: Any = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
     validation: Any = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
@@ -85,6 +97,15 @@ class Config:
             raise TypeError(f"unknown option {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
         return {name: checked(flag(name), kinds[name], value) for name, value in options.items() if value is not None}
 
+    @property
+    def declared(self) -> dict[str, str]:
+        """The kinds that the user gave, by column."""
+        return (self.columns or {}) | dict.fromkeys(self.exclude or (), "carry")
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(*(self[name] for name in Dialect._fields))
+
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 
@@ -92,6 +113,8 @@ class Config:
 def checked(name: str, kind: Kind, value: Any) -> Any:
     if kind is NAMES:
         return [str(each).strip() for each in ([value] if isinstance(value, (str, int)) else value)]
+    if kind is KINDS:
+        return _kinds(value)
     for accepting in kind.types:
         with suppress(click.BadParameter):
             parsed = accepting.convert(str(value), None, None)  # As text, so that 1.5 is no whole number.
@@ -101,4 +124,13 @@ def checked(name: str, kind: Kind, value: Any) -> Any:
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--column" if name == "columns" else "--" + name.replace("_", "-")
+
+
+def _kinds(given: Any) -> dict[str, str]:
+    texts = [given] if isinstance(given, str) else given
+    pairs = given.items() if isinstance(given, Mapping) else [str(text).rpartition("=")[::2] for text in texts]
+    for name, kind in pairs:
+        if name == "" or str(kind).strip().lower() not in ("number", "integer", "category", "carry"):
+            raise ValueError(f"--column takes {KINDS.description}, not {f'{name}={kind}'.lstrip('=')!r}")
+    return {str(name).strip(): kind.strip().lower() for name, kind in pairs}

@@ -45,8 +45,16 @@ def settle(config: Config, parts: Parts) -> Config:
     """Make the config tell the truth about the user's family and likelihood."""
     part = parts.get("prior")
     if isinstance(part, Family):
-        if config.df or config.df_min or config.prior_scale != 1 or config.latent_dim not in (None, part.dim):
-            raise ValueError("a family instance has its own latent_dim, df, df_min and prior_scale: leave those out")
+        if (
+            config.df
+            or config.df_min
+            or config.extra_df
+            or config.prior_scale != 1
+            or config.latent_dim not in (None, part.dim)
+        ):
+            raise ValueError(
+                "a family instance has its own latent_dim, df, df_min, extra_df and prior_scale: leave those out"
+            )
         config = replace(config, latent_dim=part.dim)
     names: dict[str, Any] = {role: class_name(parts[role]) for role in parts.keys() & {"prior", "likelihood"}}
     return replace(config, **{role: name.rpartition(".")[2].lower() for role, name in names.items()})

@@ -20,6 +20,7 @@ from .ranks import Ranks
 _TRACE_FROM_STEPS = 30
 # Compiling takes up to a minute. This many steps save more than that over plain SVI on the smallest model.
 _FUSE_FROM_STEPS = 40_000
+_THREADS_FROM_MULTIPLIES, _THREADS_FROM_FEATURES = 2**27, 500
 
 
 def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
@@ -31,6 +32,13 @@ def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
         return "plain"
     certain_epochs = min(config.epochs, config.patience or config.epochs)
     return "fused" if certain_epochs * batches >= _FUSE_FROM_STEPS else "traced"
+
+
+def threads_for(vae: VAE, config: Config) -> int:
+    """A second thread gains nothing on a small step, and makes it several times slower on a busy machine."""
+    multiplies = config.batch_size * config.particles * sum(weight.numel() for weight in vae.parameters())
+    large = multiplies >= _THREADS_FROM_MULTIPLIES or vae.likelihood.features >= _THREADS_FROM_FEATURES
+    return torch.get_num_threads() if large or config.network == "conv" else 1
 
 
 def is_static(vae: VAE) -> bool:

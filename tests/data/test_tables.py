@@ -130,18 +130,19 @@ def test_the_run_knows_which_columns_are_which():
         count=[1, 2] * 10,
     )
     frame.to_csv("t.csv")
-    data = read("t.csv", exclude=["label"])
+    data = read("t.csv", declared={"label": "carry"})
     assert data.columns == ["a", "count"]
     assert data.carried == {
         **dict.fromkeys(["unnamed_1", "id"], "row number"),
-        **dict.fromkeys(["name", "day"], "text"),
+        "name": "text",
+        "day": "date",
         "label": "excluded",
         "zip": "code",
         "serial": "code",
         "void": "every cell is missing",
     }
     with pytest.raises(ValueError, match="cannot exclude 'lable'"):
-        read("t.csv", exclude=["lable"])
+        read("t.csv", declared={"lable": "carry"})
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -6,13 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "missing"]
-_MISSING += ["?", "-", "--", "–", "—", ".", "\\n"]
+MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "missing"]
+MISSING += ["?", "-", "--", "–", "—", ".", "\\n"]
 _PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?"
 # A column of these is meant as numbers, so it must not pass for text: it gets an error that says why.
 _DRESSED = (
     r"[(<>~']?[-+]?[$€£¥]? ?[-+]?(\d{1,3}([.,'’ \x{a0}\x{202f}]\d{2,3})*[.,'’ \x{a0}\x{202f}]\d{3}|\d+)([.,]\d+)?"
     r"(e[-+]?\d+)?([ \x{a0}]?[%$€£¥]| [a-z]{1,3}|-)?\)?"
+)
+_DATE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4}|\d\d?:\d\d)"
+    r"([ t,:].*)?"
 )
 _COMMA_DECIMAL = r"[-+]?\d*,\d+(e[-+]?\d+)?"
 _COMMA_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
@@ -47,6 +51,30 @@ def is_code(column: pa.Array) -> bool:
         return False
     filled = _tidy(column).drop_null()
     return _count(filled, r"0\d{2,}|-?\d{16,}") > 0 and _count(filled, r"-?\d+") == len(filled)
+
+
+def is_date(column: pa.Array) -> bool:
+    """Whether the column's type, or most of its filled cells, are dates or times of day."""
+    if not is_text(column):
+        return pa.types.is_temporal(column.type)
+    filled = _tidy(column).drop_null()
+    return 2 * _count(filled, _DATE) > len(filled)
+
+
+def is_truth(column: pa.Array) -> bool:
+    """Whether the cells are true and false."""
+    if not is_text(column):
+        return pa.types.is_boolean(column.type)
+    words = {word.strip().lower() for word in pc.unique(column).drop_null().to_pylist()} - set(MISSING)
+    return bool(words) and words <= {"true", "false"}
+
+
+def gap_words(column: pa.Array) -> set[str]:
+    """The ways in which the column spells a missing cell."""
+    if not is_text(column):
+        return set()
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(column, pa.string())))
+    return set(pc.unique(words.filter(pc.is_in(words, pa.array(MISSING)))).to_pylist())
 
 
 def uses_decimal_comma(columns: list[pa.Array], likely: bool) -> bool:
@@ -97,7 +125,7 @@ def _tidy(column: pa.Array) -> pa.Array:
     tidy = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(column, pa.string()))), "−", "-")
     for word, number in (("true", "1"), ("false", "0")):
         tidy = pc.if_else(pc.equal(tidy, word), number, tidy)
-    return pc.if_else(pc.is_in(tidy, pa.array(_MISSING)), pa.scalar(None, pa.string()), tidy)
+    return pc.if_else(pc.is_in(tidy, pa.array(MISSING)), pa.scalar(None, pa.string()), tidy)
 
 
 def _matches(column: pa.Array, pattern: str) -> pa.Array:

@@ -1,7 +1,7 @@
 """A model's answers, row for row, and how they go back to the user in the form the data came in."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..dataset import Dataset, chunks
+from .listing import listed
 
 
 class Column(NamedTuple):
@@ -26,9 +27,17 @@ class Result:
     shape: tuple[int, ...]  # Of one row, as an array.
     source: Dataset | None = None
     pixel_max: float | None = None  # Set when rows are images.
+    levels: dict[str, list[str]] = field(default_factory=dict)  # Of the columns whose values are positions in them.
+    types: dict[str, Any] = field(default_factory=dict)  # The dtypes of the training data's columns.
+    fills_gaps: bool = False  # Whether the source's observed cells stand, and only its missing ones are new.
 
     @property
     def array(self) -> np.ndarray:
+        if self.levels:
+            from .levels import are_truths
+
+            if words := [name for name, levels in self.levels.items() if not are_truths(levels)]:
+                raise ValueError(f"an array cannot hold the categories {listed(words)}: write a .csv or .parquet file")
         return self.values.reshape(len(self.values), *self.shape)
 
     @property
@@ -55,11 +64,21 @@ class Result:
         """The answers beside the columns that the source carries through, as Arrow tables."""
         import pyarrow as pa
 
+        from . import dtypes
+
+        def column(name: str, values: np.ndarray, position: int | None, start: int) -> Any:
+            new = dtypes.to_arrow(values, self.levels.get(name), self.types.get(name))
+            if name in self.levels and self.fills_gaps:
+                return dtypes.keep_new_levels(new, self.table.columns[position].slice(start, len(values)), values)
+            return new
+
         for start, chunk in chunks(self.values):
             block = np.asfortranarray(chunk)
             columns = [
-                self.table.columns[position].slice(start, len(block)) if index is None else block[:, index]
-                for _, index, position in self.layout
+                self.table.columns[position].slice(start, len(block))
+                if index is None
+                else column(name, block[:, index], position, start)
+                for name, index, position in self.layout
             ]
             yield pa.table(columns, [column.name for column in self.layout])
 
@@ -73,10 +92,13 @@ class Result:
         import pandas as pd
         import pyarrow as pa
 
+        from . import dtypes
+
         given = self.table and self.table.frame
         if not self.shape and self.names:
             return pd.Series(self.array, None if given is None else given.index, name=self.names[0])
         frame = pa.concat_tables(self.batches()).to_pandas()
+        frame = dtypes.restore(frame, self.levels, self.types)
         return frame if given is None else self._dressed_as(given, frame)
 
     def _dressed_as(self, given: Any, frame: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from ..dataset import spool
 from ..schema import image_shape
 from . import cells
 from .atomic import replacing
@@ -30,6 +32,24 @@ def check_target(path: Path, protected: list[Path]) -> None:
         raise ValueError(f"cannot write {path}: give a file that ends in {', '.join(_SUFFIXES)}")
 
 
+def write_draws(results: Iterable[Result], path: Path) -> None:
+    """One after the other: in a table, with a first column `draw` that counts from 1, and in an array, stacked."""
+
+    def numbered(draw: int, batch: pa.Table) -> pa.Table:
+        renamed = batch.rename_columns([f"{name}_input" if name == "draw" else name for name in batch.column_names])
+        return renamed.add_column(0, "draw", pa.array(np.full(len(batch), draw)))
+
+    suffix = next(suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix))
+    if suffix not in (*_TEXT, ".parquet"):
+        stacked = spool(result.array[None] for result in results)
+        write(Result(stacked.reshape(len(stacked), -1), None, stacked.shape[1:]), path)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, f"{os.getpid()}{suffix}") as partial:
+        batches = (numbered(draw, batch) for draw, result in enumerate(results, 1) for batch in result.batches())
+        _write_table(batches, partial, _TEXT.get(suffix))
+
+
 def write(result: Result, path: Path) -> None:
     """The file appears whole or not at all."""
     suffix = next(suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix))
@@ -42,13 +62,13 @@ def write(result: Result, path: Path) -> None:
         elif suffix == ".png":
             _contact_sheet(result).save(partial)
         else:
-            _write_table(result, partial, _TEXT.get(suffix))
+            _write_table(result.batches(), partial, _TEXT.get(suffix))
 
 
-def _write_table(result: Result, path: Path, separator: str | None) -> None:
+def _write_table(batches: Iterator[pa.Table], path: Path, separator: str | None) -> None:
     from pyarrow import csv, parquet
 
-    batches = result.batches() if separator is None else map(_inert, result.batches())
+    batches = batches if separator is None else map(_inert, batches)
     first = next(batches)
     with pa.output_stream(path) as stream:
         if separator is None:
