@@ -33,6 +33,8 @@ def make_data(name, data_dir):
     rng, count = np.random.default_rng(0), WORKLOADS[name].rows
     if name == "wide-table":
         rows = rng.standard_t(4, (count, 16)) @ rng.normal(0, 0.2, (16, 1000)) + 0.3 * rng.standard_t(4, (count, 1000))
+    elif name == "omniglot" and not data_dir:  # A step's cost does not depend on what the images show.
+        rows = rng.random((count, 105 * 105)) > 0.08
     elif name == "mnist":
         rows = read(Path(data_dir, "mnist10k.npz")).values / 255
     else:

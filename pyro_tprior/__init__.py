@@ -16,6 +16,7 @@ from .families import (
 from .importance import ImportanceELBO
 from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
 from .params import module
+from .run.checking import Check
 from .run.run import Run, load
 from .run.train import DivergenceError, train
 from .vae import VAE
@@ -24,6 +25,7 @@ __all__ = [
     "VAE",
     "BatchStudentT",
     "BernoulliLikelihood",
+    "Check",
     "CompiledSVI",
     "DiagMultivariateStudentT",
     "DivergenceError",

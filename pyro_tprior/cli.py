@@ -18,6 +18,7 @@ from .run.answering import PARTICLES
 from .run.folder import bare_name
 from .run.run import load
 from .training import options as config
+from .training.interrupts import Stderr, exiting_on_sigterm
 
 Command = Callable[..., Any]
 _USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
@@ -26,8 +27,8 @@ _USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 class _OneLineErrors(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(f"Note: {message}", err=True)
+            with warnings.catch_warnings(), exiting_on_sigterm():
+                warnings.showwarning = lambda message, *_, **__: Stderr().write(f"Note: {message}\n")
                 return super().main(*args, **{**kwargs, "standalone_mode": False})
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
@@ -115,6 +116,19 @@ def train(data: str | None, out: Path | None, quiet: bool, **options: Any) -> No
 def evaluate(run_path: Path, data: str | None, device: str, **reading: Any) -> None:
     """Print RUN's ELBO, RMSE and SSIM as JSON: on DATA, or else on its held-out rows."""
     click.echo(json.dumps(load(run_path, device=device).evaluate(data, **reading), indent=2))
+
+
+@main.command()
+@run_argument
+@click.argument("data", required=False)
+@click.option("-o", "--output", "out", type=Path, metavar="FILE", help="The picture. Default: RUN/check.png.")
+@reading_options
+@data_dir_option
+@device_option
+def check(run_path: Path, data: str | None, out: Path | None, device: str, **reading: Any) -> None:
+    """Hold RUN's samples against the rows of DATA, or else against its training data."""
+    out = out or run_path / "check.png"
+    click.echo(f"{load(run_path, device=device).check(data, out=out, **reading)}\nThe picture is {out}")
 
 
 def verb(name: str, text: str, *decorators: Callable[[Command], Command]) -> None:

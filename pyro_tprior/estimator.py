@@ -1,4 +1,4 @@
-"""The VAE as a scikit-learn transformer and density estimator. It needs the `sklearn` extra."""
+"""The VAE as a scikit-learn transformer and density estimator, with PyOD's methods for anomalies."""
 
 import copy
 from dataclasses import field, fields, make_dataclass
@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
 
+from .data import Dataset
 from .data.io.dialect import Dialect
 from .run.train import train
 from .training.options import Config
@@ -16,7 +17,10 @@ _NOT_OPTIONS = ("seed", "exclude", "columns", *Dialect._fields)
 _NAMES = {option.name: option.default for option in fields(Config) if option.name not in _NOT_OPTIONS}
 _Options: Any = make_dataclass(
     "_Options",
-    [(name, Any, field(default=default)) for name, default in (_NAMES | {"random_state": 0}).items()],
+    [
+        (name, Any, field(default=default))
+        for name, default in (_NAMES | {"random_state": 0, "contamination": 0.1}).items()
+    ],
     repr=False,
     eq=False,
     kw_only=True,
@@ -27,7 +31,10 @@ class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     """Takes `train`'s options, with `random_state` for the seed. NaN marks a missing cell.
 
     Attributes:
-        run_: The trained `Run`, for `impute`, `sample` and `anomaly_score`.
+        run_: The trained `Run`, for `impute`, `sample` and `explain`. It knows a DataFrame's columns by name.
+        decision_scores_: The training rows' anomaly scores.
+        threshold_: The score that a `contamination` share of the training rows exceed.
+        labels_: 1 for those rows, and 0 for the others.
 
     Example:
         >>> VAEEstimator(latent_dim=2, epochs=1).fit_transform(np.random.randn(50, 4)).shape
@@ -37,13 +44,27 @@ class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     def fit(self, X: Any, y: Any = None) -> "VAEEstimator":
         X = validate_data(self, X, ensure_all_finite="allow-nan")
         options = self.get_params()
+        if not 0 < (contamination := options.pop("contamination")) <= 0.5:
+            raise ValueError(f"contamination must be above 0 and at most 0.5, not {contamination}")
         state = options.pop("random_state")
         seed = state if isinstance(state, int) else check_random_state(state).randint(2**31 - 1)
-        self.run_ = train(X, seed=seed, **options)
+        self.run_ = train(self._named(X), seed=seed, **options)
         # In float64, a row's answer does not change in its last digits with the batch around it.
         self.run_.vae = copy.deepcopy(self.run_.vae).double()
         self._n_features_out = self.run_.config.latent_dim
+        self.decision_scores_ = self.run_.anomaly_score(X)
+        self.threshold_ = np.quantile(self.decision_scores_, 1 - contamination)
+        self.labels_ = (self.decision_scores_ > self.threshold_).astype(int)
         return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Each row's anomaly score. As in PyOD, higher is stranger."""
+        X = self._checked(X)
+        return self.run_.anomaly_score(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """As in PyOD, 1 for a row whose score is above `threshold_`, and 0 for the others."""
+        return (self.decision_function(X) > self.threshold_).astype(int)
 
     def transform(self, X: Any) -> np.ndarray:
         """The centre of each row's posterior."""
@@ -53,16 +74,23 @@ class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The rows that these latent vectors decode to."""
         check_is_fitted(self)
-        return self.run_.decode(check_array(X))
+        return np.asarray(self.run_.decode(check_array(X)), float)
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's log density. Rows go one at a time, so that each gets the same noise, as scikit-learn expects."""
-        return np.concatenate([self.run_.log_prob(row[None]) for row in self._checked(X)])
+        """Each row's log density."""
+        X = self._checked(X)
+        return self.run_.log_prob(X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log density."""
-        X = self._checked(X)
-        return float(self.run_.log_prob(X).mean())
+        return float(self.score_samples(X).mean())
+
+    def _named(self, X: np.ndarray) -> Any:
+        """With every column modelled, whatever its name or its values suggest."""
+        if not hasattr(self, "feature_names_in_"):
+            return X
+        names = [name.strip() for name in self.feature_names_in_]
+        return Dataset("the DataFrame", X, X.shape[1:], names)
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

@@ -1,7 +1,7 @@
-"""The anomaly score: how far a row lies from one robust fit to all rows, and from the rows nearest to it.
+"""How far a row lies from one robust fit to all rows, and from the rows nearest to it.
 
-The VAE's own density is no help here. It learns the anomalies among its training rows like any others, and a
-stiff model cannot.
+These lead the anomaly score. The VAE learns the anomalies among its training rows like any others, and a stiff
+model cannot.
 """
 
 import math
@@ -96,7 +96,7 @@ class RobustFit(NamedTuple):
                 noise = (ridge + (centred - left * singular @ right.t()).square().sum(0)).sqrt()
                 basis, singular, _ = torch.linalg.svd(right * singular / noise[:, None], full_matrices=False)
                 variances = singular**2
-            fit = cls(mean, noise, basis, variances.clamp(min=0) / (1 + variances.clamp(min=0)))
+            fit = cls(mean, noise, basis.contiguous(), variances.clamp(min=0) / (1 + variances.clamp(min=0)))
             filled, squares = fit.fill(rows)
             weights = ((_DF + width) / (_DF + width * squares)).unsqueeze(1)
         return fit
@@ -168,8 +168,7 @@ class Detector(NamedTuple):
         standardiser = Standardiser.fit(rows, levels)
         whole = RobustFit.fit(standard := standardiser(rows))
         unscaled = cls(standardiser, whole, Clusters.fit(whole.fill(standard)[0]), rows)
-        low, median, high = unscaled.terms(rows).sum(1).quantile(rows.new_tensor([0.25, 0.5, 0.75]))
-        return unscaled._replace(usual=torch.stack([median, (high - low).clamp(min=_MIN_SPREAD)]))
+        return unscaled._replace(usual=usual(unscaled.terms(rows).sum(1)))
 
     def terms(self, rows: Tensor) -> Tensor:
         """The log distance under the robust fit, beside the log distance to near rows."""
@@ -193,6 +192,12 @@ class Detector(NamedTuple):
         return cls(*parts, saved["detector.usual"])
 
 
+def usual(values: Tensor) -> Tensor:
+    """The median and the interquartile range. A table of mostly identical rows has no range of its own."""
+    low, median, high = values.nanquantile(values.new_tensor([0.25, 0.5, 0.75]))
+    return torch.stack([median, (high - low).clamp(min=_MIN_SPREAD)])
+
+
 def p_values(scores: Tensor, held_out: Tensor) -> Tensor:
     """The share of the sorted held-out scores, and the row's own, that are at least as high."""
-    return 1 - torch.searchsorted(held_out, scores - 1e-6).double() / (len(held_out) + 1)
+    return 1 - torch.searchsorted(held_out, scores - 1e-4).double() / (len(held_out) + 1)

@@ -16,7 +16,7 @@ from .traces import bare, log_density, trace
 
 MAX_KEPT = 1024
 _PRIOR_SHARE = 0.25
-_MIN_EFFECTIVE, _CHAINS, _BURN_IN = 4, 16, 6
+_MIN_EFFECTIVE, _CHAINS, _BURN_IN = 16, 16, 6
 
 
 class Conditional(NamedTuple):
@@ -26,10 +26,14 @@ class Conditional(NamedTuple):
     weights: Tensor
 
 
-def condition(vae: VAE, x: Tensor, particles: int) -> Conditional:
-    """Each row's cells given its observed ones. All rows get the same noise."""
-    sites, weights = _weighted_draws(vae, x, particles, shared=True)
-    guesses, poor = sites[vae.latent.name], _effective(weights) < min(_MIN_EFFECTIVE, particles)
+def condition(vae: VAE, x: Tensor, particles: int, hint: Tensor | None = None) -> Conditional:
+    """Each row's cells given its observed ones. All rows get the same noise.
+
+    `hint` holds values for the missing cells. It does not change the answer, but makes it accurate near them. The
+    particles are then not moved, as moves would take them away from there.
+    """
+    sites, weights = _weighted_draws(vae, x, particles, True, hint)
+    guesses, poor = sites[vae.latent.name], _effective(weights) < (_MIN_EFFECTIVE if hint is None else 0)
     if particles > MAX_KEPT:
         sites, weights = _resample(sites, weights, MAX_KEPT, True), weights.new_full((MAX_KEPT, len(x)), 1 / MAX_KEPT)
     # The moves have a stream of their own, or later noise would depend on whether any row needed them.
@@ -56,12 +60,14 @@ def draw(vae: VAE, x: Tensor, count: int, particles: int) -> Any:
     return _cells(vae, x, {name: values[:count] for name, values in sites.items()})
 
 
-def _weighted_draws(vae: VAE, x: Tensor, particles: int, shared: bool) -> tuple[dict[str, Tensor], Tensor]:
+def _weighted_draws(
+    vae: VAE, x: Tensor, particles: int, shared: bool, hint: Tensor | None = None
+) -> tuple[dict[str, Tensor], Tensor]:
     """The latent sites' values and their normalised weights, each with leading shape (particles, rows)."""
     share = _PRIOR_SHARE if getattr(vae.encoder, "marks_missing", False) else 2 * _PRIOR_SHARE
     parts = [
         (log_weights, {name: model.nodes[name]["value"] for name in model.stochastic_nodes})
-        for log_weights, model in draws(vae, x, particles, share, shared)
+        for log_weights, model in draws(vae, x, particles, share, shared, hint)
     ]
     sites = {name: torch.cat([values[name] for _, values in parts]) for name in parts[0][1]}
     return sites, torch.cat([log_weights for log_weights, _ in parts]).softmax(0)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import reduce
 from typing import Any
 
 import pyro
@@ -36,26 +37,28 @@ def elbo(vae: VAE, x: Tensor, particles: int) -> Tensor:
 
 
 def draws(
-    vae: VAE, x: Tensor, particles: int, prior_share: float = 0.0, shared: bool = True
+    vae: VAE, x: Tensor, particles: int, prior_share: float = 0.0, shared: bool = True, hint: Tensor | None = None
 ) -> Iterator[tuple[Tensor, Any]]:
     """Log importance weights of shape (draws, rows), each with the model's trace, in passes of bounded size.
 
-    The proposal is the guide, mixed with a share of draws from the prior. With `shared`, all rows get one noise.
+    The proposal is the guide, mixed with a share of draws from the prior, and with a quarter from the guide for
+    `hint`: the same rows with more of their cells. With `shared`, all rows get the same noise.
     """
-    # Someone else's guide may be unable to score a draw that it did not make.
-    from_prior = int(prior_share * particles) if type(vae).guide is VAE.guide else 0
+    others = [(vae.model, x, int(prior_share * particles))]
+    others += [] if hint is None else [(vae.guide, hint, particles // 4)]
+    # Someone else's guide may be unable to score a draw that it did not make, and an amortized df cannot.
+    others = [each for each in others if each[2] and type(vae).guide is VAE.guide and not vae.latent.amortized]
+    proposals = [(vae.guide, x, particles - sum(count for *_, count in others)), *others]
     at_once = draws_at_once(vae, x.device)
-    for leader, count in ((vae.guide, particles - from_prior), (vae.model, from_prior)):
-        for start in range(0, count, at_once):
-            plate = pyro.plate("particles", min(at_once, count - start), dim=-2)
+    for leader, (program, rows, total) in enumerate(proposals):
+        for start in range(0, total, at_once):
+            plate = pyro.plate("particles", min(at_once, total - start), dim=-2)
             with SharedNoise() if shared else nullcontext():
-                first = trace(plate(leader), x)
-            if leader == vae.guide:
-                guide, model = first, trace(plate(vae.model), x, replaying=first)
-            else:
-                guide, model = trace(plate(vae.guide), x, replaying=first), first
-            log_proposal = log_density(guide)
-            if share := from_prior / particles:
-                log_prior = log_density(model, observed=False)
-                log_proposal = torch.logaddexp(log_proposal + math.log1p(-share), log_prior + math.log(share))
-            yield (log_density(model) - log_proposal).nan_to_num(-math.inf), model
+                first = trace(plate(program), rows)
+            model = first if program == vae.model else trace(plate(vae.model), x, replaying=first)
+            terms = []
+            for index, (other, its_rows, count) in enumerate(proposals):
+                scored = first if index == leader else model if other == vae.model else None
+                scored = trace(plate(other), its_rows, replaying=first) if scored is None else scored
+                terms.append(log_density(scored, observed=other != vae.model) + math.log(count / particles))
+            yield (log_density(model) - reduce(torch.logaddexp, terms)).nan_to_num(-math.inf), model

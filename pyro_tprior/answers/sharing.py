@@ -19,10 +19,10 @@ class SharedNoise(Messenger):
             msg["value"], msg["done"] = shared_draw(msg["fn"]), True
 
 
-def shared_draw(distribution: Any, *sample_shape: int) -> Tensor:
+def shared_draw(distribution: Any) -> Tensor:
     """A draw in which each row uses the random numbers that it would get if it were alone."""
-    with _FirstRow((*sample_shape, *distribution.batch_shape)[:2]):
-        return distribution.sample(sample_shape)
+    with _FirstRow(tuple(distribution.batch_shape[:2])):
+        return distribution.sample()
 
 
 class _FirstRow(OperatorMode):

@@ -25,7 +25,7 @@ def explain(vae: VAE, x: Tensor, particles: int) -> Tensor:
         chosen = hidden[: values.size(1)]
         if not values[:, chosen].isnan().all():
             with rewinding(x.device):
-                given = condition(vae, x.masked_fill(hidden, math.nan), particles)
+                given = condition(vae, x.masked_fill(hidden, math.nan), particles, hint=x)
             surprises[:, chosen] = _surprise(vae, given, values)[:, chosen]
     return surprises.clamp(min=0).masked_fill(values.isnan(), math.nan)
 

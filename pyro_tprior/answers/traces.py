@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ..distributions import DiagMultivariateStudentT
 from ..distributions.cells import Cells
-from .sharing import shared_draw
 
 _CENTER_DRAWS = 101
 _SYMMETRIC = (
@@ -53,4 +52,4 @@ def center(distribution: Any) -> Tensor:
             return mean
     except NotImplementedError:
         pass
-    return shared_draw(distribution, _CENTER_DRAWS).median(0).values
+    return distribution.sample((_CENTER_DRAWS,)).median(0).values

@@ -23,9 +23,10 @@ from ..run.run import Run
 from ..run.train import train
 from ..training import parts
 from ..training.devices import available_memory, choose_device
+from ..training.interrupts import Stderr, exiting_on_sigterm
 
 RESULTS = "results.jsonl"
-_GPU_WORKER_BYTES = 2**32  # A CUDA context, the data, a model, and a pass of `footprint`'s size.
+_GPU_WORKER_BYTES = 2**32  # A CUDA context, the data, a model, and one pass.
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,9 @@ class Study:
             RunFolder(self.path).check_unused()
         with RunFolder(self.path).locked():
             file.touch()
-            done = {record["name"]: record for record in map(json.loads, file.read_text().splitlines())}
+            done = {record["name"]: record for record in map(json.loads, file.read_text("utf-8").splitlines())}
             waiting = [job for job in jobs if not self._is_done(job, done.get(job.name))]
-            for record in tqdm(self._finish(waiting), "runs", len(waiting), disable=not waiting):
+            for record in tqdm(self._finish(waiting), "runs", len(waiting), disable=not waiting, file=Stderr()):
                 done[record["name"]] = record
                 write_atomically(file, "".join(json.dumps(done[name]) + "\n" for name in sorted(done)).encode())
         return pd.DataFrame([job.labels | done[job.name]["measures"] | {"name": job.name} for job in jobs])
@@ -113,8 +114,15 @@ class Study:
         threads = max(1, torch.get_num_threads() // workers)
         context = multiprocessing.get_context("spawn")
         pool = ProcessPoolExecutor(workers, context, _start_worker, (threads, context.Value("i")))
+        others = set(multiprocessing.active_children())
         try:
-            yield from (future.result() for future in as_completed([pool.submit(self._run_one, job) for job in jobs]))
+            with exiting_on_sigterm():
+                futures = [pool.submit(self._run_one, job) for job in jobs]
+                yield from (future.result() for future in as_completed(futures))
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()  # A checkpoint is written whole or not at all, so this loses only its last steps.
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -11,9 +11,13 @@ from .io.listing import listed
 from .schema import Schema
 
 
+def column_names(schema: Schema) -> list[str]:
+    return schema.columns or [f"x{index}" for index in range(schema.features)]
+
+
 def given_row(schema: Schema, given: Mapping[Any, Any]) -> np.ndarray:
     """An array's columns go by their position, or by the names x0, x1 and so on."""
-    names = schema.columns or [f"x{index}" for index in range(schema.features)]
+    names = column_names(schema)
     row = np.full((1, len(names)), np.nan)
     for key, value in given.items():
         name = str(key).strip()

@@ -4,6 +4,7 @@ from typing import Any
 
 PINNED: dict[str, Any] = {
     "network": "linear",
+    "components": 1,
     "prior_scale": 1.0,
     "particles": 1,
     "kl_weight": 1.0,

@@ -6,7 +6,7 @@ import io
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from ..data.io.atomic import write_atomically
+from ..data.reading import is_built_in
 from .migrations import FORMAT_VERSION, State, upgrade_record, upgrade_state
 from .record import Record
 from .tensor_file import read_tensors, write_tensors
@@ -76,7 +77,8 @@ class RunFolder:
 
     def write_record(self, record: Record) -> None:
         """Its checksum is that of its own text, with zeros in the checksum's place."""
-        text = json.dumps({"format_version": FORMAT_VERSION, "checksum": _BLANK} | record.to_json(), indent=2) + "\n"
+        content = _with_source(record.to_json(), self._relative)
+        text = json.dumps({"format_version": FORMAT_VERSION, "checksum": _BLANK} | content, indent=2) + "\n"
         write_atomically(self.path / CONFIG, text.replace(_BLANK, _checksum(text), 1).encode())
 
     def read_record(self) -> Record:
@@ -90,7 +92,8 @@ class RunFolder:
                     text.replace(checksum, _BLANK, 1)
                 ):
                     raise ValueError("its checksum does not match")
-                return Record.from_json({k: v for k, v in upgrade_record(stored).items() if k != "format_version"})
+                content = _with_source(upgrade_record(stored), lambda source: os.path.realpath(self.path / source))
+                return Record.from_json({name: value for name, value in content.items() if name != "format_version"})
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise ValueError(f"{path} is truncated or was edited ({type(error).__name__}: {error})") from error
         raise ValueError(f"{path} has format {version}, which is newer than {FORMAT_VERSION}: upgrade pyro_tprior")
@@ -113,6 +116,22 @@ class RunFolder:
         except KeyError:
             pass
         raise ValueError(f"{self.path / CONFIG} was edited, or {name} belongs to another run")
+
+    def _relative(self, source: str) -> str | None:
+        """So that the folder names none of its owner's directories, and can move along with its data."""
+        try:
+            return Path(os.path.relpath(os.path.realpath(source), self.path.resolve())).as_posix()
+        except ValueError:  # It is on another drive.
+            return None
+
+
+def _with_source(content: dict[str, Any], change: Callable[[str], str | None]) -> dict[str, Any]:
+    source = content["data"]["source"]
+    return (
+        content
+        if source is None or is_built_in(source)
+        else content | {"data": content["data"] | {"source": change(source)}}
+    )
 
 
 def _checksum(text: str) -> str:

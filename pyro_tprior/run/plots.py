@@ -1,6 +1,7 @@
 """What all figures share: colour-blind-safe colours, and drawing without touching pyplot's global state."""
 
 import io
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -43,5 +44,7 @@ def show_images(axes: Axes, grid: np.ndarray) -> None:
 
 def save(drawn: Figure, path: Path, dpi: int = 110) -> None:
     content = io.BytesIO()
-    drawn.savefig(content, format="png", dpi=dpi)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        drawn.savefig(content, format="png", dpi=dpi)
     write_atomically(path, content.getvalue())

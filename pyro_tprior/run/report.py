@@ -1,6 +1,5 @@
-"""A run's report.png: loss and df curves, reconstructions, and the latent space against the prior."""
+"""A run's report.png. A table's leads with samples against real rows. Then come the loss, df and the latent space."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,66 +10,94 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..data import Dataset
-from . import plots
+from ..data.given import column_names
+from ..data.reading import is_built_in
+from . import check_panels, plots
 from .answering import Answers
+from .checking import Check
 from .plots import COLOURS, GREY, label, scatter
-from .run import Run
+from .record import Record, Trained
 
 _ROWS, _IMAGES = 1000, 6
 
 
-def draw_report(run: Run, data: Dataset, path: Path) -> None:
-    shown = data.subset(np.linspace(0, len(data) - 1, min(len(data), _ROWS)).astype(int))
-    figure = Figure(figsize=(11, 8))
-    (loss, df), (rebuilt, latent) = figure.subplots(2, 2, gridspec_kw={"hspace": 0.3, "top": 0.9, "bottom": 0.07})
-    config = run.config
+def draw_report(record: Record, trained: Trained, held_out: Dataset, check: Check | None, path: Path) -> None:
+    """The user's own rows and images are not shown, so that the folder can be shared."""
+    config, answers = record.config, Answers(trained.vae, record.schema, trained.fitted)
+    shown = held_out.subset(np.linspace(0, len(held_out) - 1, min(len(held_out), _ROWS)).astype(int))
+    figure = Figure(figsize=(11, 15 if check else 8))
+    layout = {
+        "hspace": 0.35,
+        "wspace": 0.25,
+        "top": 0.94 if check else 0.9,
+        "bottom": 0.06,
+        "left": 0.16,
+        "right": 0.97,
+    }
+    *first, loss, df, latent, rebuilt = figure.subplots(4 if check else 2, 2, gridspec_kw=layout).ravel()
     figure.suptitle(f"{config.prior} prior, {config.network} network, {config.latent_dim} latents")
-    _loss(loss, run)
-    _df(df, run)
-    (_images if run.schema.has_ssim else _points)(rebuilt, run, shown)
-    _latents(latent, run, shown)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        plots.save(figure, path)
+    if check:
+        check_panels.draw(check, first)
+    _loss(loss, trained)
+    _df(df, trained)
+    _latents(latent, answers, shown)
+    if is_built_in(record.data["source"]) or config.show_data:
+        (_images if record.schema.has_ssim else _points)(rebuilt, answers, shown, trained.metrics["split"].capitalize())
+    else:
+        _samples(rebuilt, answers)
+    plots.save(figure, path)
 
 
-def _curve(axes: Axes, run: Run, name: str, **style: Any) -> None:
-    values = run.history[name]
+def _curve(axes: Axes, trained: Trained, name: str, **style: Any) -> None:
+    values = [row[name] for row in trained.history]
     axes.plot(range(1, len(values) + 1), values, marker="o" if len(values) < 20 else "", **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _loss(axes: Axes, run: Run) -> None:
-    _curve(axes, run, "loss", color=COLOURS[0], label="training")
-    if "validation_loss" in run.history:
-        _curve(axes, run, "validation_loss", color=COLOURS[1], linestyle="--", label="validation")
-        axes.axvline(run.best_epoch, color=GREY, linewidth=1, label="weights kept")
+def _loss(axes: Axes, trained: Trained) -> None:
+    _curve(axes, trained, "loss", color=COLOURS[0], label="training")
+    if "validation_loss" in trained.history[0]:
+        _curve(axes, trained, "validation_loss", color=COLOURS[1], linestyle="--", label="validation")
+        axes.axvline(trained.best_epoch, color=GREY, linewidth=1, label="weights kept")
     axes.legend(frameon=False)
     label(axes, "Loss", "epoch", "−ELBO a row (nats, scaled data)")
 
 
-def _df(axes: Axes, run: Run) -> None:
-    if "df" in run.history:
-        _curve(axes, run, "df", color=COLOURS[2])
+def _df(axes: Axes, trained: Trained) -> None:
+    if "df" in trained.history[0]:
+        _curve(axes, trained, "df", color=COLOURS[2])
         label(axes, "Degrees of freedom", "epoch", "median df")
     else:
-        _curve(axes, run, "kl", color=COLOURS[2])
+        _curve(axes, trained, "kl", color=COLOURS[2])
         label(axes, "KL (this prior has no df)", "epoch", "nats a row")
 
 
-def _images(axes: Axes, run: Run, data: Dataset) -> None:
+def _samples(axes: Axes, answers: Answers) -> None:
+    schema = answers.schema
+    numbers = [index for index in range(schema.features) if schema.kind(index) in ("number", "integer")][:2]
+    if schema.has_ssim:
+        images = schema.as_images(torch.from_numpy(answers.sample(4 * _IMAGES, noise=False).values / schema.scale[0]))
+        plots.show_images(axes, images.unflatten(0, (4, _IMAGES)).numpy())
+        axes.set_title("Samples", fontsize=11)
+    elif len(numbers) == 2:
+        scatter(axes, answers.sample(_ROWS).values[:, numbers], color=COLOURS[0])
+        label(axes, "Samples", *(column_names(schema)[index] for index in numbers))
+    else:
+        axes.set_axis_off()
+
+
+def _images(axes: Axes, answers: Answers, data: Dataset, split: str) -> None:
     few = data.subset(np.linspace(0, len(data) - 1, 2 * _IMAGES).astype(int))
-    pairs = np.stack([few.values, run.reconstruct(few.values)]) / run.schema.scale[0]
-    images = run.schema.as_images(torch.from_numpy(pairs)).unflatten(0, (2, 2, _IMAGES))
+    pairs = np.stack([few.values, answers.reconstruct(few).values]) / answers.schema.scale[0]
+    images = answers.schema.as_images(torch.from_numpy(pairs)).unflatten(0, (2, 2, _IMAGES))
     plots.show_images(axes, images.transpose(0, 1).flatten(0, 1).nan_to_num(0.5).numpy())
-    axes.set_title(f"{run.metrics['split'].capitalize()} images, each above its reconstruction", fontsize=11)
+    axes.set_title(f"{split} images, each above its reconstruction", fontsize=11)
 
 
-def _points(axes: Axes, run: Run, data: Dataset) -> None:
-    rebuilt = run._answers.reconstruct(data).values
-    names = run.schema.columns or ["x0", "x1"]
-    title = f"{run.metrics['split'].capitalize()} rows and their reconstructions"
-    if run.schema.features == 1:
+def _points(axes: Axes, answers: Answers, data: Dataset, split: str) -> None:
+    rebuilt, names = answers.reconstruct(data).values, column_names(answers.schema)
+    title = f"{split} rows and their reconstructions"
+    if len(names) == 1:
         scatter(axes, np.hstack([data.values, rebuilt]), color=COLOURS[0])
         label(axes, title, names[0], "reconstruction")
         return
@@ -80,8 +107,7 @@ def _points(axes: Axes, run: Run, data: Dataset) -> None:
     label(axes, title, *names[:2])
 
 
-def _latents(axes: Axes, run: Run, data: Dataset) -> None:
-    answers = Answers(run.vae, run.schema)
+def _latents(axes: Axes, answers: Answers, data: Dataset) -> None:
     centres, prior = answers.encode(data).values, answers.prior_draws(2 * _ROWS)
     units = np.argsort(-centres.var(0))[:2]
     if len(units) == 1:

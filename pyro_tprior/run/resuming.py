@@ -12,7 +12,7 @@ from .folder import RunFolder
 from .migrations import State
 from .record import Record
 
-_ADJUSTABLE = ("epochs", "device")
+_ADJUSTABLE = ("epochs", "device", "show_data")
 
 
 def saved_record(target: RunFolder | None, resume: bool) -> Record | None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -14,10 +15,12 @@ from ..data.io.result import Result
 from ..data.reading import is_built_in
 from ..training import parts
 from ..training.building import build
+from ..training.convergence import shortfall
 from ..training.devices import choose_device
 from ..training.options import COUNT, DEVICE, WHOLE, Config, checked
-from . import folder
-from .answering import PARTICLES, Answers
+from . import checking, conditioning, detecting, folder
+from .answering import PARTICLES, Answers, as_numbers
+from .checking import Check
 from .folder import RunFolder
 from .record import Record, Trained
 from .summary import summarise
@@ -67,9 +70,14 @@ class Run:
 
         return pd.DataFrame(self._trained.history)
 
+    @property
+    def converged(self) -> bool:
+        """Whether the loss had stopped falling when training ended. If not, `summary` says why."""
+        return bool(self.metrics) and not shortfall(self._trained.history, self.config, self.schema.features)
+
     def encode(self, x: Any, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """The centre of each row's posterior: a column for each latent."""
-        return self._answer(self._answers.encode, x, out, reading)
+        return self._answer(Answers.encode, x, out, reading)
 
     def decode(self, z: Any) -> Any:
         """The rows that an array of latent vectors stands for, in the form that `sample` gives."""
@@ -77,7 +85,7 @@ class Run:
 
     def reconstruct(self, x: Any, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """Each row as the decoder rebuilds it from `encode`'s answer."""
-        return self._answer(self._answers.reconstruct, x, out, reading)
+        return self._answer(Answers.reconstruct, x, out, reading)
 
     def impute(
         self,
@@ -104,10 +112,10 @@ class Run:
             **reading: See `Run`.
         """
         if draws is None:
-            return self._answer(self._answers.impute, x, out, reading, particles)
+            return self._answer(conditioning.impute, x, out, reading, particles)
         counts = checked("draws", COUNT, draws), checked("particles", COUNT, particles), checked("seed", WHOLE, seed)
         self._check_target(x, out)
-        results = self._answers.impute_draws(data := self._read(x, reading), *counts)
+        results = conditioning.impute_draws(self._answers, data := self._read(x, reading), *counts)
         if out is None:
             return [result.like(x) for result in results]
         from ..data.io.writing import write_draws
@@ -120,14 +128,14 @@ class Run:
 
         It is estimated with `particles` importance samples, and errs low. An amortized df defines none.
         """
-        return self._answer(self._answers.log_prob, x, None, reading, particles)
+        return self._answer(Answers.log_prob, x, None, reading, particles)
 
     def anomaly_score(self, x: Any, particles: int = PARTICLES, **reading: Unpack[Reading]) -> Any:
         """How unusual each row is, in interquartile ranges above the training rows' median.
 
-        It draws nothing, so `particles` makes no difference to it.
+        It always takes the few particles that its p-values were fitted with, so `particles` makes no difference.
         """
-        return self._answer(self._answers.anomaly_score, x, None, reading)
+        return self._answer(detecting.anomaly_score, x, None, reading)
 
     def score(self, x: Any, particles: int = PARTICLES, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """`log_prob`, `anomaly_score` and `p_value`, side by side.
@@ -135,7 +143,7 @@ class Run:
         The p-value is the share of held-out rows whose anomaly score is at least as high, so `p_value <= 0.01`
         flags at most about 1% of rows that are like the training rows.
         """
-        return self._answer(self._answers.score, x, out, reading, particles)
+        return self._answer(detecting.score, x, out, reading, particles)
 
     def explain(self, x: Any, particles: int = PARTICLES // 2, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """Each cell's surprise given the rest of its row, which is largest for the cell that is wrong.
@@ -143,7 +151,7 @@ class Run:
         A surprise is −log of the chance of a value at least this extreme: 3 is one in 20, and 7 one in 1,000.
         A missing cell gets NaN.
         """
-        return self._answer(self._answers.explain, x, out, reading, particles)
+        return self._answer(conditioning.explain, x, out, reading, particles)
 
     def sample(
         self, count: int, *, given: Mapping[Any, Any] | None = None, seed: int = 0, noise: bool = True, out: File = None
@@ -163,7 +171,34 @@ class Run:
         if given is None or not len(given):
             return self._deliver(self._answers.sample(count, noise, seed), None, out)
         rows = self._record.data["training_rows"]
-        return self._deliver(self._answers.sample_given(count, given, rows, noise, seed), None, out)
+        return self._deliver(conditioning.sample_given(self._answers, count, given, rows, noise, seed), None, out)
+
+    def check(self, x: Any = None, *, out: File = None, **reading: Unpack[Reading]) -> Check:
+        """The model's samples against real rows: each column, its tails, the pairs, detection and copying.
+
+        Args:
+            x: The real rows. By default, the file that the run was trained on.
+            out: A .png file for the picture.
+            **reading: See `Run`.
+        """
+        if out is not None and Path(out).suffix.lower() != ".png":
+            raise ValueError(f"cannot write {out}: a check's picture is a .png file")
+        if self.schema.has_ssim:
+            raise ValueError("a check is for tables. For images, look at `sample` and `evaluate`")
+        self._check_target(x, out)
+        data = self._record.read(x, reading.get("data_dir")) if x is None else self._read(x, reading)
+        check = self._answers.check(data)
+        check.detection = checking.detection(check.real, check.samples, check.levels)
+        if (own := self._training_data(data)) and self.config.validation:
+            split = own.split(self.config.validation, self.config.seed)
+            parts = (as_numbers(own.values[np.sort(rows[: checking.MAX_ROWS])], self.schema) for rows in split)
+            training, others = (part.numpy() for part in parts)
+            check.copying = checking.copying(check.samples, training, others, check.levels)
+        if out is not None:
+            from .check_panels import save
+
+            save(check, Path(out))
+        return check
 
     def evaluate(self, x: Any = None, **reading: Unpack[Reading]) -> dict[str, Any]:
         """The ELBO, the RMSE and, for images, SSIM: on `x`, or else on the rows held out from training."""
@@ -194,6 +229,14 @@ class Run:
             self._answering = Answers(self.vae, self.schema, self._trained.fitted)
         return self._answering
 
+    def _training_data(self, given: Dataset) -> Dataset | None:
+        if self._record.was_trained_on(given):
+            return given
+        with suppress(ValueError, OSError):
+            if self._record.was_trained_on(found := self._record.read(None, None)):
+                return found
+        return None
+
     def _read(self, x: Any, reading: Reading) -> Dataset:
         if unknown := reading.keys() - Reading.__annotations__.keys():
             raise TypeError(f"unknown argument {min(unknown)!r}")
@@ -203,7 +246,7 @@ class Run:
     def _answer(self, question: Callable[..., Result], x: Any, out: File, reading: Reading, *particles: int) -> Any:
         counts = [checked("particles", COUNT, count) for count in particles]
         self._check_target(x, out)
-        return self._deliver(question(self._read(x, reading), *counts), x, out)
+        return self._deliver(question(self._answers, self._read(x, reading), *counts), x, out)
 
     def _check_target(self, x: Any, out: File) -> None:
         if out is not None:

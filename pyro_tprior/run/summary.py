@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..data.io.listing import listed
+from ..training.convergence import shortfall
 from .record import Record, Trained
 
 
@@ -14,15 +15,21 @@ def summarise(record: Record, trained: Trained, path: Path | None) -> str:
     df = f", df {kept['df']:.3g}" if "df" in kept else ""
     ssim = f", SSIM {metrics['ssim']:.3f} (a blank page: {metrics['ssim_blank']:.3f})" if "ssim" in metrics else ""
     judged = "Fit" if metrics["split"] == "training" else "Held out"
+    mixture = f" with {config.components} components" if config.components > 1 else ""
+    by_kind: dict[str, list[str]] = {"number": [], "integer": [], "category": [], "constant": []}
+    for index, name in enumerate(schema.columns or ()):
+        by_kind[schema.kind(index)].append(name)
+    reason = shortfall(trained.history, config, schema.features)
     lines = {
-        "Model": f"{config.prior} prior, {config.latent_dim} latents, {config.network} network, "
+        "Model": f"{config.prior} prior{mixture}, {config.latent_dim} latents, {config.network} network, "
         f"{config.likelihood} likelihood",
         "Data": f"{data['training_rows']:,} training and {data['validation_rows']:,} validation rows "
         f"of shape {tuple(schema.shape)}",
-        "Modelled": listed(schema.columns or []),
+        **{kind.capitalize(): listed(names) for kind, names in by_kind.items()},
         "Carried": listed(schema.carried),
         "Training": f"{len(trained.history)} epochs in {seconds:.1f} s of {record.step} steps on "
         f"{trained.device}; kept epoch {trained.best_epoch}, loss {kept['loss']:.5g}{df}",
+        "Note": f"training has not converged: {reason}" if reason else "",
         judged: f"ELBO {metrics['elbo']:.5g}, RMSE {metrics['rmse']:.4g}{ssim} "
         f"on {metrics['rows']:,} {metrics['split']} rows",
         "Saved": f"{path} (see report.png)" if path else "",

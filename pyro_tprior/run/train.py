@@ -9,12 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ..answers.anomaly import reference_rows
 from ..data import Dataset
 from ..data.dataset import Split
 from ..data.reading import is_built_in
 from ..training import parts
 from ..training.batches import Rows
 from ..training.building import build
+from ..training.convergence import shortfall
 from ..training.defaults import read_for, resolve
 from ..training.devices import choose_device
 from ..training.interrupts import leave
@@ -23,19 +27,22 @@ from ..training.loop import Trainer
 from ..training.options import Config
 from ..training.ranks import Ranks
 from ..training.steps import choose_mode
-from . import folder, resuming
+from . import detecting, folder, resuming
 from .answering import Answers
-from .finishing import finish
+from .calibrating import calibrate
+from .checking import MIN_ROWS
 from .folder import RunFolder
 from .record import Record, Trained, schema_type
 from .run import Run, held_out
 
 # As `out`, asks for a new folder under runs/.
 NUMBERED = Path("runs", "*")
+# An untrained model loses about 2 nats on a score, and at most 7 on a category.
+_MAX_CELL_LOSS, _MAX_MISS = 20.0, 3.0
 
 
 class DivergenceError(FloatingPointError):
-    """The loss stopped being finite. `run` holds the last good weights, as does the run folder."""
+    """The loss stopped being finite, or blew up. `run` holds the best weights, as does the run folder."""
 
     run: Run
 
@@ -101,14 +108,19 @@ def train(
             save = partial(target.write_state, folder.CHECKPOINT, record) if target else None
             trainer.fit(save, progress and ranks.is_first)
         trained = Trained(vae, trainer.progress.history, trainer.progress.best_epoch)
+        failure = f"the loss stopped being finite in epoch {len(trained.history) + 1}" if trainer.diverged else None
         if ranks.is_first:
-            _finish(record, trained, dataset, split, target, complete=not (trainer.signal or trainer.diverged))
+            failure = _finish(record, trained, dataset, split, target, not (trainer.signal or failure)) or failure
     vae.publish()
     run = Run(record, trained, target.path if target else None)
     if trainer.signal:
         leave(trainer.signal, f"stopped and saved. To go on, add: --resume --out {run.path}")
-    if trainer.diverged:
-        raise _divergence(run)
+    if failure:
+        raise _divergence(run, failure)
+    # Someone who cut the schedule short knows it, and finds it in the summary.
+    if ranks.is_first and config.epochs >= config.decay and "epochs" not in given and not run.converged:
+        reason = shortfall(trained.history, config, schema.features)
+        warnings.warn(f"training has not converged: {reason}. Train with more --epochs", stacklevel=2)
     return run
 
 
@@ -120,42 +132,48 @@ def _source(data: Any) -> str | None:
 
 def _finish(
     record: Record, trained: Trained, dataset: Dataset, split: Split, target: RunFolder | None, complete: bool
-) -> None:
-    if complete:
+) -> str | None:
+    """Fit what comes after training, judge the model, and write the folder. Gives the reason if it has blown up."""
+    name, rows = held_out(dataset, split)
+    failure = _blow_up(record, trained, dataset, rows) if complete else None
+    if complete and not failure:
         steps = len(trained.history) * math.ceil(len(split.training) / record.config.batch_size)
-        trained.fitted = finish(trained.vae, record.schema, dataset, split, steps)
+        training = dataset.subset(np.sort(split.training[: reference_rows(record.schema.features)]))
+        trained.fitted |= calibrate(Answers(trained.vae, record.schema), training, steps)
         answers = Answers(trained.vae, record.schema, trained.fitted)
-        name, rows = held_out(dataset, split)
+        validation = dataset.subset(np.sort(split.validation)) if len(split.validation) else None
+        trained.fitted |= detecting.fit(answers, training, validation)
         trained.metrics = {"split": name, **answers.evaluate(rows)}
-        _warn_of_blow_up(trained.metrics["rmse"], record.config, dataset)
     if target is None:
-        return
+        return failure
     target.write_state(folder.WEIGHTS, record, *trained.to_state())
     for stale in (folder.METRICS, folder.REPORT):
         (target.path / stale).unlink(missing_ok=True)
-    if complete:
+    if trained.metrics:
         from .report import draw_report
 
         target.write_metrics(trained.metrics)
-        draw_report(Run(record, trained), rows, target.path / folder.REPORT)
+        is_table = not (record.schema.has_ssim or is_built_in(record.data["source"])) and len(dataset) >= MIN_ROWS
+        draw_report(record, trained, rows, answers.check(dataset) if is_table else None, target.path / folder.REPORT)
+    return failure
 
 
-def _warn_of_blow_up(rmse: float, config: Config, dataset: Dataset) -> None:
-    """A t likelihood keeps the loss finite long after the weights have run away."""
-    if rmse > (extent := dataset.survey.high - dataset.survey.low) > 0:
-        warnings.warn(
-            f"training failed: reconstructions miss by {rmse:.3g}, more than the data's whole range "
-            f"of {extent:.3g}. Try a lower --lr than {config.lr:g}, or more --epochs",
-            stacklevel=4,
-        )
+def _blow_up(record: Record, trained: Trained, dataset: Dataset, held: Dataset) -> str | None:
+    """A heavy-tailed likelihood keeps the loss finite long after the weights have run away."""
+    if record.config.likelihood == "columns":
+        loss = trained.history[trained.best_epoch - 1]["loss"] / record.schema.features
+        return f"training blew up, to a loss of {loss:.3g} nats a cell" if loss > _MAX_CELL_LOSS else None
+    rmse = Answers(trained.vae, record.schema).evaluate(held.subset(np.arange(min(len(held), 32))), draws=1)["rmse"]
+    if rmse > _MAX_MISS * (extent := dataset.survey.high - dataset.survey.low) > 0:
+        return f"training blew up: reconstructions miss by {rmse:.3g}, and the data's whole range is {extent:.3g}"
+    return None
 
 
-def _divergence(run: Run) -> DivergenceError:
+def _divergence(run: Run, failure: str) -> DivergenceError:
     kept = f"those of epoch {run.best_epoch}" if run.best_epoch else "the initial ones"
     error = DivergenceError(
-        f"the loss stopped being finite in epoch {len(run.history) + 1}. The last good weights, {kept}, are kept"
-        f"{f' in {run.path}' if run.path else ''}. Try a lower --lr than {run.config.lr:g}, a --clip-norm, "
-        "or a higher --df-min"
+        f"{failure}. The best weights, {kept}, are kept{f' in {run.path}' if run.path else ''}. "
+        f"Try a lower --lr than {run.config.lr:g}, a --clip-norm, or a higher --df-min"
     )
     error.run = run
     return error

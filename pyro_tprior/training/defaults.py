@@ -115,7 +115,8 @@ def _choose_network(choose: _Chooser, data: Dataset) -> None:
 
 def _choose_prior(choose: _Chooser, parts: Parts, likelihood: Likelihood) -> None:
     by_columns = choose.config.likelihood == "columns"
-    ours = choose.default("prior", "mvt-diag" if by_columns else "batch-st") in PAPER_PRIORS and "prior" not in parts
+    prior = choose.default("prior", "mvt-diag" if by_columns and "vae" not in parts else "batch-st")
+    ours = prior in PAPER_PRIORS and "prior" not in parts
     family: type[Family] = family_type(choose.config, parts)
     has_df, reason = issubclass(family, StudentTFamily), f"to {choose.config.prior}, which has no df"
     choose.default_if(has_df, "df", "learned", reason)

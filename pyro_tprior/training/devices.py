@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 import torch
 
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# psutil sees the whole machine, and not a container's limit under either version of cgroups.
+_CGROUP_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def choose_device(name: str) -> torch.device:
@@ -47,6 +48,5 @@ def threads(count: int) -> Iterator[None]:
 def available_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else ""
-    available = psutil.virtual_memory().available
-    return min(available, int(limit)) if limit.isdigit() else available
+    limits = [file.read_bytes().strip() for file in _CGROUP_LIMITS if file.exists()]
+    return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])

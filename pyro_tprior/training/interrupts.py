@@ -1,8 +1,11 @@
 """Turns Ctrl-C and SIGTERM into a request that the training loop answers between steps."""
 
+import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -30,7 +33,37 @@ class Interrupts:
         self.received = number
 
 
+@contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """By an exception, so that temporary files are removed and workers are stopped."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+class Stderr:
+    """Standard error, which goes nowhere once its reader has left. Progress is not worth ending a run for."""
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+    def flush(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
 def leave(number: int, message: str) -> NoReturn:
     """End as the signal would have."""
-    print(message, file=sys.stderr)
+    Stderr().write(message + "\n")
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)

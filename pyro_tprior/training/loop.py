@@ -19,7 +19,7 @@ from ..distributions.noise import seed_noise, seeded
 from ..vae import VAE
 from .batches import Rows
 from .devices import threads
-from .interrupts import Interrupts
+from .interrupts import Interrupts, Stderr
 from .monitoring import median_df, validation_loss
 from .optimizer import JointAdam
 from .options import Config
@@ -84,6 +84,8 @@ class Trainer:
             total=self.config.epochs * self.batches,
             initial=len(self.progress.history) * self.batches + self.progress.step,
             disable=not show_progress,
+            file=Stderr(),
+            dynamic_ncols=True,
             bar_format="{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]",
             mininterval=0.5,
             smoothing=0.05,

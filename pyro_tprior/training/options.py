@@ -84,6 +84,7 @@ class Config:
     clip_norm: Any = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
     validation: Any = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
     patience: Any = _option(WHOLE, "Stop after this many epochs without a better validation loss. 0 never does.")
+    show_data: bool = _option(FLAG, "Whether report.png may show some of your rows or images.", False)
     seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
     device: str = _option(DEVICE, "auto takes CUDA where there is one.", "auto")
     compile: str = _option(_one_of("auto", "on", "off"), "off is plain SVI.step; on compiles the step.", "auto")

@@ -27,7 +27,7 @@ class Tail:
         """`ordered` holds at least two different values, rising."""
         outward = ordered[::-side]
         toward_zero = bool(side * outward[0] < 0)
-        rows = max(min(_MIN_ROWS, len(ordered) // 2), int(min(len(ordered) / 10, 4 * len(ordered) ** 0.6)))
+        rows = max(min(_MIN_ROWS, len(ordered) // 2), int(min(len(ordered) / 10, 1.6 * len(ordered) ** 0.6)))
         while True:
             threshold = (outward[rows - 1] + outward[rows]) / 2
             values = outward[:rows][::-1]
