@@ -112,7 +112,9 @@ class Check:
     def _verdict(self) -> str:
         index, distance = self.names.index(self.worst), self.columns.distance.max()
         real, samples = self.observed(index)
-        by_chance = _ALARM * ((self.levels.get(index, 4) / 4) * (1 / len(real) + 1 / len(samples))) ** 0.5
+        shares = np.unique(real, return_counts=True)[1] / len(real)
+        level_noise = 0.4 * np.sqrt(shares).sum() - 1 if index in self.levels else 0.0
+        by_chance = (_ALARM + max(0.0, level_noise)) * (1 / len(real) + 1 / len(samples)) ** 0.5
         meaning = "no more than chance would explain" if distance < by_chance else "more than chance would explain"
         return (
             f"The worst column is {self.worst!r}: {distance:.1%} of its samples are out of place, which is {meaning}."
