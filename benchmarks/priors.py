@@ -1,9 +1,9 @@
-"""On which real data does a t prior beat a Gaussian one? `compare` on each set, with two kinds of model.
+"""On which real data does a t prior beat a Gaussian one, in a model whose tails can only be the prior's?
 
-All three priors have a diagonal posterior, so only their tails differ. Run it again to resume.
+The networks are linear, the likelihood is normal, and all three priors have a diagonal posterior.
+Run it again to resume.
 """
 
-import math
 from pathlib import Path
 
 import click
@@ -13,20 +13,9 @@ from reporting import print_row, print_title
 from pyro_tprior.compare import compare
 from pyro_tprior.compare.presenting import with_interval
 from pyro_tprior.compare.statistics import LEVEL, half_interval, holm, paired_p
-from pyro_tprior.data import read
 
 GAUSSIAN, HEAVY = "mvn-diag", ("mvt-diag", "batch-st")
-LINEAR_STEPS, BATCH, TRAINING_SHARE = 1000, 128, 0.8
-
-
-def linear(file):
-    """A model whose tails can only be the prior's. It is too small to overfit, so it needs no validation rows."""
-    epochs = round(LINEAR_STEPS / math.ceil(TRAINING_SHARE * len(read(file)) / BATCH))
-    schedule = {"epochs": epochs, "decay": epochs, "batch_size": BATCH, "lr": 0.05, "validation": 0}
-    return {"network": "linear", "likelihood": "normal"} | schedule
-
-
-MODELS = {"linear": linear, "defaults": lambda file: {}}
+LINEAR = {"network": "linear", "likelihood": "normal"}
 
 
 def data_sets(data_dir):
@@ -34,7 +23,7 @@ def data_sets(data_dir):
     return {file.stem: (file, {}) for file in sorted(Path(data_dir, "anomaly").glob("*.npz"))} | {
         "wine": (Path(data_dir, "tables", "winequality-white.csv"), {"exclude": "quality"}),
         "penguins": (Path(data_dir, "tables", "penguins.csv"), {"exclude": "year"}),
-        "mnist": (Path(data_dir, "mnist10k.npz"), {"likelihood": "bernoulli", "network": "linear", "lr": 0.005}),
+        "mnist": (Path(data_dir, "mnist10k.npz"), {"likelihood": "bernoulli", "lr": 0.005}),
     }
 
 
@@ -53,12 +42,12 @@ def gains(folder):
         }
 
 
-def report(model, folders):
+def report(folders):
     """Holm's correction is over the whole table."""
     table = pd.DataFrame([{"set": name, **row} for name, folder in folders.items() for row in gains(folder)])
     table["gain"] = table.gain.mask(holm(table.p.to_numpy()) < LEVEL, "**" + table.gain + "**")
     columns = [column for prior in HEAVY for column in (f"{prior}: gain", "seeds won", "df")]
-    print_title(f"Held-out log p(x) a row, {model}", "set", GAUSSIAN, *columns)
+    print_title("Held-out log p(x) a row", "set", GAUSSIAN, *columns)
     for name, rows in table.groupby("set", sort=False):
         print_row(name, rows.gaussian.iloc[0], *rows[["gain", "wins", "df"]].to_numpy().ravel())
 
@@ -66,17 +55,14 @@ def report(model, folders):
 @click.command(help=__doc__)
 @click.option("--data-dir", envvar="PYRO_TPRIOR_DATA", required=True, help="Holds anomaly/, tables/ and mnist10k.npz.")
 @click.option("--out", type=Path, default="runs/priors")
-@click.option("--model", "models", type=click.Choice(list(MODELS)), multiple=True, default=list(MODELS))
 @click.option("--set", "names", multiple=True, help="May be repeated. Default: all.")
-def main(data_dir, out, models, names):
-    for model in models:
-        folders = {}
-        for name, (file, options) in data_sets(data_dir).items():
-            # An image set's default network is convolutional, which would take longer than all the rest.
-            if (not names or name in names) and options.get("network", model) == model:
-                folders[name] = out / f"{name}-{model}"
-                compare(file, out=folders[name], priors=[GAUSSIAN, *HEAVY], **MODELS[model](file) | options)
-        report(model, folders)
+def main(data_dir, out, names):
+    folders = {}
+    for name, (file, options) in data_sets(data_dir).items():
+        if not names or name in names:
+            folders[name] = out / name
+            compare(file, out=folders[name], priors=[GAUSSIAN, *HEAVY], **LINEAR | options)
+    report(folders)
 
 
 if __name__ == "__main__":

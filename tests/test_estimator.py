@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -23,3 +24,20 @@ def test_in_a_pipeline(rows):
 
 def test_grid_search_prefers_the_trained_model(rows):
     assert GridSearchCV(VAEEstimator(), {"epochs": [1, 30]}, cv=2).fit(rows).best_params_ == {"epochs": 30}
+
+
+def test_pyods_methods(rows):
+    detector = VAEEstimator(epochs=5, contamination=0.2).fit(rows)
+    assert detector.labels_.mean() == 0.2 and (detector.predict(rows) == detector.labels_).all()
+    far = rows[:3] + 50 * rows.std(0)
+    assert detector.predict(far).all() and detector.decision_function(far).min() > detector.decision_scores_.max()
+
+
+def test_its_run_knows_the_columns_by_name(rows):
+    frame = pd.DataFrame(rows, columns=list("abcd"))
+    estimator = VAEEstimator(epochs=1).fit(frame)
+    np.testing.assert_array_equal(estimator.run_.encode(frame[list("dcba")]), estimator.transform(frame))
+    with pytest.raises(ValueError, match="lacks the column"):
+        estimator.run_.encode(frame.rename(columns={"a": "e"}))
+    with pytest.raises(ValueError, match="feature names"):
+        estimator.transform(frame[list("dcba")])

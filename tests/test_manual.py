@@ -9,6 +9,7 @@ import runpy
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 from conftest import python
 
@@ -31,6 +32,9 @@ CLAIMS = {
         names["runs"]["laplace"].sample(10**5).max() > 1.5 * names["runs"]["mvn-diag"].sample(10**5).max()
     ),
     "06_table": lambda names: names["scores"].nlargest(30).index.isin(names["faults"]).sum() >= 12,
+    "08_t3_vae": lambda names: (
+        0.6 < np.divide(*(np.quantile(np.abs(each), 0.99) for each in names["means"].values())) < 1.5
+    ),
     "07_omniglot": lambda names: names["run"].metrics["ssim"] > names["run"].metrics["ssim_blank"],
 }
 

@@ -10,7 +10,7 @@ import torch
 from pyro.distributions import Distribution
 from torch import Tensor, nn
 
-from .._internals import handlers
+from .._internals import handlers, stored
 from ..params import module
 
 PAPER_PRIORS = ("mvn-diag", "mvn-full", "mvt-diag", "mvt-full", "batch-st")
@@ -70,11 +70,12 @@ def _publishing(method: Callable) -> Callable:
     @wraps(method)
     def publishing(family: Family, *args: Any, **kwargs: Any) -> Any:
         if handlers():
-            names = [pyro.get_param_store().param_name(each) for each in family.parameters() if each.requires_grad]
-            if None in names:
+            names = {pyro.get_param_store().param_name(w): w for w in family.parameters() if w.requires_grad}
+            if any(stored(name) is not weight for name, weight in names.items()):
                 module(family.name, family)
-            for name in filter(None, names):  # Some may be there as part of a larger model.
-                pyro.param(name)
+            else:
+                for name in names:  # They may be there as part of a larger model.
+                    pyro.param(name)
         return method(family, *args, **kwargs)
 
     return publishing

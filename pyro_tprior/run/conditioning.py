@@ -13,13 +13,14 @@ from ..answers import conditional, filling, surprise
 from ..answers.passes import draws_at_once
 from ..answers.traces import center
 from ..data import Dataset
+from ..data.columns import ColumnSchema
 from ..data.dataset import chunks, spool
 from ..data.given import column_names, given_row
 from ..data.io.result import Result
 from .answering import Answers, Batch
 
 _GIVEN_PARTICLES = 8192
-_IMPOSSIBLE = math.log(1e6)
+_IMPOSSIBLE = math.log(1e8)
 
 
 def impute(answers: Answers, data: Dataset, particles: int) -> Result:
@@ -75,15 +76,21 @@ def _draws(answers: Answers, x: Tensor, count: int, particles: int, noise: bool)
 
 
 def _check_support(answers: Answers, row: np.ndarray, training_rows: int) -> None:
-    data = Dataset("the condition", row, (row.shape[1],))
-    surprises = explain(answers, data, conditional.MAX_KEPT).values[0] if (~np.isnan(row)).any() else np.zeros(1)
-    index = int(np.nanargmax(surprises))
-    name = repr(column_names(answers.schema)[index])
-    others = " beside the other given cells" if np.count_nonzero(~np.isnan(row)) > 1 else ""
-    chance = f"the model gives this value of {name}{others} a chance of about {math.exp(-surprises[index]):.0e}"
-    if surprises[index] > max(_IMPOSSIBLE, math.log(100 * training_rows)):
+    """Each given cell must be possible by itself, and beside the others."""
+    alone = answers.schema.marginal_surprise(row) if isinstance(answers.schema, ColumnSchema) else None
+    together = np.zeros_like(row)
+    if alone is None or np.count_nonzero(~np.isnan(row)) > 1:
+        together = explain(answers, Dataset("the condition", row, row.shape[1:]), conditional.MAX_KEPT).values
+    alone, together = np.nan_to_num(0.0 * row if alone is None else alone)[0], np.nan_to_num(together)[0]
+    is_rare_alone = alone.max() > math.log(2 * training_rows)
+    index = int(np.argmax(alone if is_rare_alone else together))
+    nats = (alone if is_rare_alone else together)[index]
+    others = " beside the other given cells" if not is_rare_alone and np.count_nonzero(~np.isnan(row)) > 1 else ""
+    name = column_names(answers.schema)[index]
+    chance = f"the model gives so extreme a value of {name!r}{others} a chance of about {math.exp(-nats):.0e}"
+    if alone.max() > _IMPOSSIBLE or together.max() > 2 * _IMPOSSIBLE:  # The second is an estimate that errs high.
         raise ValueError(f"{chance}, which is next to no support: it cannot say what such rows look like")
-    if surprises[index] > math.log(2 * training_rows):
+    if nats > math.log(2 * training_rows):
         warnings.warn(f"{chance}, which is less than one training row: these rows are extrapolated", stacklevel=4)
 
 

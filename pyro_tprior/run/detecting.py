@@ -40,7 +40,9 @@ def fit(answers: Answers, training: Dataset, validation: Dataset | None) -> dict
     scores = np.empty(0)
     if validation:
         surprises = _surprises(answers, validation, fitted)
-        fitted["pattern.usual"][0] = np.nanmedian(surprises)  # Training rows fit better than new ones will.
+        fitted["pattern.usual"][0] = torch.from_numpy(surprises).nanquantile(
+            0.5
+        )  # Training rows fit better than new ones will.
         scores = _distances(answers, validation, fitted) + _pattern(surprises, fitted)
     return fitted | {"held_out_scores": torch.from_numpy(np.sort(scores))}
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 from scipy import stats
 
-from pyro_tprior.compare import compare, jobs, splits, statistics
+from pyro_tprior.compare import compare, jobs, statistics
 from pyro_tprior.data import Dataset
 
 
@@ -80,7 +80,6 @@ def test_reproduce_omniglot(cli, monkeypatch):
     train, test = (Dataset.from_array("omniglot", (np.random.rand(n, 12, 12) > 0.1).astype(np.uint8)) for n in (40, 20))
     train.test = test
     monkeypatch.setattr("pyro_tprior.data.omniglot.load_omniglot", lambda data_dir: train)
-    splits.read_once.cache_clear()
     tables = cli("reproduce", "omniglot", "--epochs", 1, "--seeds", 2, "--out", "out")
     assert re.findall(r"\| (50|51|75|350|351) +\| [\d.]+ ±", tables) == ["50", "350", "51", "351", "75"]
     assert "a blank page" in tables and "Wilcoxon" in tables and Path("out/figure-5.png").exists()

@@ -76,8 +76,17 @@ def test_format_1_loads_in_a_new_process_and_gives_the_same_outputs():
     python("-m", "pyro_tprior", "reconstruct", first / "run", first / "input.csv", "-o", "rebuilt.npy")
     expected, run = np.load(first / "expected.npz"), tp.load(first / "run")
     np.testing.assert_allclose(np.load("rebuilt.npy"), expected["reconstruct"], rtol=1e-4, atol=1e-4)
-    for name in ("log_prob", "anomaly_score"):  # Another torch may draw other noise.
-        np.testing.assert_allclose(getattr(run, name)(first / "input.csv", 20_000)[:8], expected[name], atol=0.1)
+    np.testing.assert_allclose(run.log_prob(first / "input.csv", 20_000)[:8], expected["log_prob"], atol=0.1)
+
+
+@every_fixture
+def test_it_scores_without_p_values_until_it_is_resumed(fixture):
+    with pytest.warns(UserWarning, match="p_value is empty.*format 1"):
+        tp.load(fixture / "run").score(input_of(fixture), 4, out="scores.npy")
+    assert np.isfinite(np.load("scores.npy")[:, 1]).all() and np.isnan(np.load("scores.npy")[:, 2]).all()
+    resumed = tp.train(input_of(fixture), out=shutil.copytree(fixture / "run", "run"), resume=True)
+    resumed.score(input_of(fixture), 4, out="scores.npy")
+    assert (np.load("scores.npy")[:, 2] > 0).all()
 
 
 def edit_config(**changes):

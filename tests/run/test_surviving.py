@@ -3,14 +3,22 @@
 import errno
 import os
 import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
+from click.testing import CliRunner
 from conftest import assert_same_run, python
 
 import pyro_tprior as tp
+from pyro_tprior.cli import main
 from pyro_tprior.run.folder import RunFolder
 from pyro_tprior.training import loop, pacing
 
@@ -108,8 +116,8 @@ def test_resuming_refuses_what_has_changed(rows, cli, cli_error):
     np.save("rows.npy", rows)
     cli("train", "rows.npy", "--epochs", 2, "--out", "run")
     resume = ["train", "--out", "run", "--resume"]
-    line = cli_error(*resume, "--lr", 0.5, "--prior", "mvt-diag", "--seed", 0)
-    assert "--lr 0.5" in line and "--prior mvt-diag" in line and "--seed" not in line
+    line = cli_error(*resume, "--lr", 0.5, "--prior", "mvt-full", "--seed", 0)
+    assert "--lr 0.5" in line and "--prior mvt-full" in line and "--seed" not in line
     assert "has reached epoch 2" in cli_error(*resume, "--epochs", 1)
     with RunFolder("run").locked():
         assert "another process" in cli_error(*resume)
@@ -144,6 +152,62 @@ def test_divergence_on_the_command_line(cli_error):
     assert all(weight.isfinite().all() for weight in tp.load("run").vae.parameters())
 
 
-def test_a_finite_blow_up_is_reported(rows):
-    with pytest.warns(UserWarning, match=r"training failed.*--lr than 100"):
-        tp.train(rows, epochs=3, lr=100)
+@pytest.mark.parametrize("options", [{"likelihood": "student-t", "lr": 100}, {"lr": 1, "prior": "mvn-diag"}])
+def test_a_finite_blow_up_is_an_error(options, rows):
+    with pytest.raises(tp.DivergenceError, match=r"blew up.*lower --lr"):
+        tp.train(rows, epochs=3, out="run", **options)
+    assert not Path("run/metrics.json").exists()
+
+
+def test_training_outlives_the_reader_of_its_progress():
+    command = [sys.executable, "-m", "pyro_tprior", "train", "--epochs", "3", "--out", "run"]
+    process = subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL)
+    process.stderr.close()
+    assert process.wait(100) == 0 and len(tp.load("run").history) == 3
+
+
+def test_sigterm_leaves_no_workers():
+    command = [sys.executable, "-m", "pyro_tprior", "compare", "--workers", "2", "--epochs", "100000", "--out", "out"]
+    process = psutil.Popen([*command, "--patience", "0"], stderr=subprocess.DEVNULL)
+    while len(children := process.children()) < 3 and process.poll() is None:  # Two workers and a resource tracker.
+        time.sleep(0.1)
+    process.terminate()
+    assert process.wait(60) == 128 + signal.SIGTERM
+    psutil.wait_procs(children, 10)
+    assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_sigterm_leaves_no_temporary_file(rows, monkeypatch):
+    tp.train(rows, epochs=1, out="run")
+    save = np.save
+    monkeypatch.setattr(np, "save", lambda *args: (save(*args), signal.raise_signal(signal.SIGTERM)))
+    assert CliRunner().invoke(main, ["sample", "run", "-o", "new.npy"]).exit_code == 128 + signal.SIGTERM
+    assert os.listdir() == ["run"]
+
+
+def test_a_project_can_move_and_names_none_of_its_directories(rows):
+    Path("here").mkdir()
+    np.save("here/rows.npy", rows)
+    run = tp.train(Path("here/rows.npy").resolve(), epochs=1, out="here/run")
+    assert '"source": "../rows.npy"' in Path("here/run/config.json").read_text()
+    Path("here").rename("there")
+    assert tp.load("there/run").evaluate() == run.metrics
+
+
+def test_a_report_shows_the_users_images_only_if_asked(monkeypatch):
+    shown, images = [], np.random.randint(256, size=(40, 8, 8)).astype(np.uint8)
+    monkeypatch.setattr("pyro_tprior.run.plots.show_images", lambda axes, grid: shown.append(grid.reshape(-1, 1, 64)))
+    for asked in (False, True):
+        tp.train(images, epochs=1, out=f"run-{asked}", show_data=asked)
+        assert np.isclose(shown[-1], images.reshape(-1, 64) / 255).all(-1).any() == asked
+
+
+def test_runs_serve_many_threads_even_while_another_trains(rows):
+    rows[::3, 0] = np.nan
+    runs = [tp.train(rows, epochs=2, seed=seed) for seed in range(2)]
+    calls = [partial(getattr(run, verb), rows[:9]) for run in runs for verb in ("score", "impute", "encode")]
+    calls += [partial(runs[0].sample, 5), lambda: tp.train(rows, epochs=2).encode(rows)]
+    expected = [call() for call in calls]
+    with ThreadPoolExecutor(4) as pool:
+        for answer, alone in zip(pool.map(lambda call: call(), calls * 5), expected * 5):
+            np.testing.assert_array_equal(answer, alone)

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 import pyro_tprior as tp
 
-METHODS = ["encode", "reconstruct", "impute", "log_prob", "anomaly_score"]
+METHODS = ["encode", "reconstruct", "impute", "log_prob", "score", "explain"]
 
 
 @pytest.fixture
@@ -56,21 +56,24 @@ def test_samples_follow_the_whole_model(linear_gaussian):
     assert np.array_equal(samples, run.sample(5000)) and not np.array_equal(samples, run.sample(5000, seed=1))
 
 
-def test_answers_repeat_and_do_not_depend_on_the_batch(rows):
-    run = tp.train(rows, epochs=20)
+@pytest.mark.parametrize(
+    "options", [{}, {"prior": "batch-st"}, {"prior": "mvn-full"}, {"likelihood": "student-t", "hide": 0}], ids=str
+)
+def test_answers_repeat_and_depend_on_their_own_row_alone(options, rows):
+    run = tp.train(rows, epochs=10, **options)
+    rows = rows[:40]
     rows[::2, 1] = np.nan
-    state = torch.get_rng_state()
-    for name in METHODS:
-        method = getattr(run, name)
-        np.testing.assert_array_equal(method(rows), method(rows))
-        particles = [] if name in ("encode", "reconstruct") else [2000]
-        together, alone = method(rows[:20], *particles), method(rows[4:5], *particles)
-        assert (np.abs(alone[0] - together[4]) <= (0.15 if particles else 1e-4) * together.std(0)).all()
+    state, order = torch.get_rng_state(), np.random.permutation(40)
+    for method in (getattr(run, name) for name in METHODS):
+        together = method(rows)
+        np.testing.assert_array_equal(method(rows), together)
+        for chosen in (order, [4], [5], [6, 6]):
+            np.testing.assert_allclose(method(rows[chosen]), together[chosen], rtol=2e-3, atol=2e-3)
     assert torch.equal(state, torch.get_rng_state())
 
 
 def test_a_dataframe_comes_back_as_a_dataframe(frame):
-    before, run = frame.copy(), tp.train(frame, epochs=2)
+    before, run = frame.copy(), tp.train(frame, exclude="name", epochs=2)
     assert list(run.encode(frame)) == ["name", "day", *(f"z{i}" for i in range(run.config.latent_dim))]
     assert list(run.reconstruct(frame)) == list(frame) and list(run.sample(3)) == [*"abcd", "count"]
     filled = run.impute(frame)
@@ -98,13 +101,13 @@ def test_arrays_and_tensors(rows):
 
 def test_commands_agree_with_python_and_keep_text_inert(frame, cli):
     frame.rename(columns={"b": "=b"}).to_csv("data.csv", index=False)
-    assert "name (text)" in cli("train", "data.csv", "--epochs", 1, "--out", "run")
+    assert "Category: name" in cli("train", "data.csv", "--epochs", 1, "--out", "run")
     run = tp.load("run")
     for command in ("encode", "reconstruct", "impute"):
         cli(command, "run", "data.csv", "-o", "out.parquet")
         pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), getattr(run, command)("data.csv"))
     cli("score", "run", "data.csv", "-o", "out.npy")
-    np.testing.assert_allclose(np.load("out.npy").T, [run.log_prob("data.csv"), run.anomaly_score("data.csv")])
+    np.testing.assert_allclose(np.load("out.npy").T[:2], [run.log_prob("data.csv"), run.anomaly_score("data.csv")])
     cli("impute", "run", "data.csv", "-o", "out.csv")
     header, *lines = csv.reader(Path("out.csv").read_text().splitlines())
     assert header[:3] == ["a", "name", "'=b"]
@@ -143,14 +146,14 @@ def test_no_command_writes_over_its_input(rows, cli, cli_error):
 def test_missing_cells_are_masked_in_training():
     x = np.random.randn(600, 1) + 0.05 * np.random.randn(600, 3) + 5
     gappy = np.where((x > 5.5) & (np.arange(3) == 0), np.nan, x)  # Filling with the median would bias these.
-    filled, hidden = tp.train(gappy, epochs=60).impute(gappy), np.isnan(gappy)
+    filled, hidden = tp.train(gappy, likelihood="student-t", epochs=60).impute(gappy), np.isnan(gappy)
     assert np.abs(filled - x)[hidden].mean() < 0.5 * np.abs(np.nanmedian(gappy[:, 0]) - x)[hidden].mean()
 
 
 def test_an_encoder_that_never_saw_a_gap_still_imputes():
     a = np.random.uniform(-2, 2, 800)
     x = np.column_stack([a, a**2 + 0.05 * np.random.randn(800)])
-    run = tp.train(x, epochs=60)
+    run = tp.train(x, likelihood="student-t", epochs=60)
     assert run.config.hide == 0
     assert np.abs(run.impute(x * [1, np.nan]) - x)[:, 1].mean() < 0.2
 
@@ -172,16 +175,6 @@ def test_an_amortized_df_has_no_log_prob(rows):
     assert run.vae.seen_df.std() > 0
 
 
-def test_one_stray_value_does_not_rescale_the_other_rows():
-    flags, pictures = np.random.rand(40, 5).round(), np.random.rand(40, 8, 8)
-    for data, stray in ((flags, 2), (flags, 99), (pictures, 99), (pictures, 1.0001)):
-        run, changed = tp.train(data, epochs=1), data.copy()
-        changed[-1].flat[2] = stray
-        with pytest.raises(ValueError, match=rf"row 40, column 3: the value is {stray}"):
-            run.reconstruct(changed)
-    np.testing.assert_allclose(run.reconstruct(255 * pictures), 255 * run.reconstruct(pictures), rtol=1e-4)
-
-
 def test_a_model_of_an_array_takes_one_row_of_a_table_with_a_gap(rows):
     run, row = tp.train(rows, epochs=1), rows[:1].copy()
     row[0, 1] = np.nan
@@ -192,4 +185,6 @@ def test_decode_takes_what_encode_gives_and_score_joins_two_answers(rows):
     frame = pd.DataFrame(rows).assign(label=np.arange(len(rows)) % 3)
     run = tp.train(frame, exclude="label", epochs=1)
     np.testing.assert_allclose(run.decode(run.encode(frame)), run.reconstruct(rows), rtol=1e-4, atol=1e-5)
-    np.testing.assert_allclose(run.score(rows), np.stack([run.log_prob(rows), run.anomaly_score(rows)], 1), rtol=1e-5)
+    np.testing.assert_allclose(
+        run.score(rows)[:, :2], np.stack([run.log_prob(rows), run.anomaly_score(rows)], 1), rtol=1e-5
+    )

@@ -63,6 +63,12 @@ def test_a_run_is_never_overwritten(cli, cli_error):
         ("--network linear --hidden 5", "--hidden does not apply"),
         ("--likelihood bernoulli", "values from 0 to 1"),
         ("--exclude x", "no named columns"),
+        ("--components 4 --elbo mean-field", "no exact KL"),
+        ("--components 4 --df amortized", "amortized"),
+        ("--prior mvn-diag --extra-df 3", "has no df"),
+        ("--likelihood columns --scaling none", "go together"),
+        ("--column x=colour", "'x=colour'"),
+        ("--column x=number", "no named columns"),
         ("--resume", "--resume needs --out"),
         ("--colour red", "No such option"),
         ("nothing.csv", "does not exist"),
@@ -190,7 +196,7 @@ def test_data_too_large_to_scale_at_once_trains_the_same(rows, monkeypatch):
 
 def test_small_grids_of_counts_are_not_pixels():
     config = tp.train(np.random.randint(100, size=(60, 4, 3)), epochs=1).config
-    assert (config.likelihood, config.scaling) == ("student-t", "standard")
+    assert (config.likelihood, config.scaling) == ("columns", "margins")
 
 
 def test_a_likelihood_of_ours_acts_the_same_by_class_as_by_name(rows):

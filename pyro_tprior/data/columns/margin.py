@@ -10,7 +10,11 @@ from .tails import Tail
 _MAX_DECIMALS = 10
 _MAX_SPIKES, _MAX_LEVELS = 256, 16
 _UNSEEN_ROWS = 0.1  # What an empty stretch is given, so that no value is impossible.
-_HAIR = 1e-11  # Half the width, on the asinh scale, of a spike in a column that is not rounded.
+
+
+def _hair(points: np.ndarray) -> np.ndarray:
+    """A distance on the asinh scale that rounding cannot cover. A spike reaches this far past its value."""
+    return 2e-14 * np.maximum(1, np.abs(points))
 
 
 def decimals_of(values: np.ndarray) -> int | None:
@@ -44,8 +48,9 @@ class MarginFit:
 
     def finish(self) -> Number:
         spikes = self.levels[self.is_spike]
-        starts, ends = self._warp(spikes - self.step / 2) - _HAIR, self._warp(spikes + self.step / 2) + _HAIR
-        joined = starts[1:] - ends[:-1] < 2 * _HAIR
+        starts, ends = self._warp(spikes - self.step / 2), self._warp(spikes + self.step / 2)
+        starts, ends = starts - _hair(starts), ends + _hair(ends)
+        joined = starts[1:] - ends[:-1] < 2 * _hair(ends[:-1])
         starts[1:][joined] = ends[:-1][joined]
         knots, scores = self._body_knots()
         edges = np.unique(np.concatenate([starts, ends, self._clear_of(knots, starts, ends)]))
@@ -92,7 +97,7 @@ class MarginFit:
         (left, below), (right, above) = lower.knots(len(body)), upper.knots(len(body))
         knots = self._warp(np.concatenate([left[::-1], inner, right]))
         shares = np.concatenate([below[::-1], np.searchsorted(body, inner) / len(body), 1 - above])
-        kept = (np.diff(knots, prepend=-math.inf) > 4 * _HAIR) & (np.diff(shares, prepend=0) > 0)
+        kept = (np.diff(knots, prepend=-math.inf) > 100 * _hair(knots)) & (np.diff(shares, prepend=0) > 0)
         return knots[kept], np.log(shares / (1 - shares))[kept]
 
     def _clear_of(self, knots: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -100,7 +105,7 @@ class MarginFit:
         walls = np.concatenate(
             [starts[:1] if self.is_spike[0] else [-math.inf], ends[-1:] if self.is_spike[-1] else []]
         )
-        outside = np.searchsorted(starts - _HAIR, knots) == np.searchsorted(ends + _HAIR, knots)
+        outside = np.searchsorted(starts - _hair(starts), knots) == np.searchsorted(ends + _hair(ends), knots)
         return knots[outside & (np.searchsorted(walls, knots) == 1)]
 
     def _limit(self, end: int) -> float | None:

@@ -96,6 +96,15 @@ class ColumnSchema(Schema):
     def constant_surprise(self, raw: np.ndarray) -> np.ndarray:
         return -_LOG_CHANGED_CONSTANT * kinds.differs(raw, self._constants)
 
+    def marginal_surprise(self, raw: np.ndarray) -> np.ndarray:
+        """−log of the chance, under its own margin alone, of a number at least this far out. A category gets 0."""
+        surprises = np.zeros(raw.shape)
+        if self.numbers:
+            numbers = self.order[: self.numbers]
+            lower, _, upper, _ = ScoreMap(self._numbers).encode(torch.from_numpy(raw[:, numbers].T))
+            surprises[:, numbers] = (np.logaddexp(0, torch.maximum(lower, -upper).numpy().T) - math.log(2)).clip(0)
+        return np.where(np.isnan(raw) | ~np.isnan(self._constants), 0.0, surprises)
+
     def _encode(self, raw: Tensor) -> tuple[Tensor, Tensor]:
         log_jacobian = torch.from_numpy(-self.constant_surprise(raw.numpy()).sum(1))
         cells, numbers = raw.double().t()[self.order], self.numbers
