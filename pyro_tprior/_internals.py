@@ -3,20 +3,45 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import pyro
 import torch
 from pyro.infer import Trace_ELBO
+from pyro.infer.autoguide import AutoGuide
+from pyro.optim.dct_adam import DCTAdam
+from pyro.poutine.guide import GuideMessenger
 from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
 from torch.distributions.constraints import Constraint
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 flatten = _pytree.tree_flatten
 unflatten = _pytree.tree_unflatten
-map_only = _pytree.tree_map_only
+
+_SCRATCH = (
+    (AutoGuide, ("plates", "prototype_trace")),  # The prototype is large, and fixed once the parameters exist.
+    (GuideMessenger, ("trace", "upstream_values")),
+    (torch.distributions.Transform, ("_cached_x_y", "_inv", "_cached_log_scale", "_cached_logDetJ")),
+    (torch.distributions.Transform, ("_cache_log_detJ", "_cached_A")),
+    (torch.distributions.Distribution, ("_draw", "_noise", "_has_graph")),
+)
+
+# These read the values of their integer tensors directly, without an operator.
+READS_LENGTHS = frozenset(
+    {"_pack_padded_sequence", "_pad_packed_sequence", "rnn_tanh", "rnn_relu", "lstm", "gru", "tensor_split", "ctc_loss"}
+)
+# Operators that torch's checks use, and one view that its schema does not admit to.
+is_all_true = torch.ops.aten._is_all_true.default
+check_factorisation = torch.ops.aten._linalg_check_errors.default
+read_scalar = torch.ops.aten._local_scalar_dense.default
+unsafe_view = torch.ops.aten._unsafe_view.default
+convert = torch.ops.aten._to_copy.default
+add_each = torch._foreach_add_
+zero_each = torch._foreach_zero_
 
 
 # Pyro
@@ -41,10 +66,43 @@ def store(name: str, unconstrained: Tensor, constraint: Constraint) -> None:
     params._constraints[name] = constraint
 
 
-def particles(elbo: Trace_ELBO, model: Any, guide: Any, args: Any, kwargs: Any) -> Iterator[tuple[Any, Any]]:
-    """Each particle's guide trace and surrogate loss. `differentiable_loss` mixes in a Python float."""
-    for model_trace, guide_trace in elbo._get_traces(model, guide, args, kwargs):
-        yield guide_trace, elbo._differentiable_loss_particle(model_trace, guide_trace)[1]
+def stored_with_constraints(names: Sequence[str]) -> list[Any]:
+    """What the param store holds under these names: their tensors, then their constraints."""
+    params = pyro.get_param_store()
+    return [*map(params._params.get, names), *map(params._constraints.get, names)]
+
+
+def settings() -> tuple:
+    """The global switches of Pyro and torch that change what a step does."""
+    return (
+        pyro.infer.util._VALIDATION_ENABLED,
+        pyro.poutine.util._VALIDATION_ENABLED,
+        pyro.distributions.util._VALIDATION_ENABLED,
+        torch.distributions.Distribution._validate_args,
+        pyro.nn.module._MODULE_LOCAL_PARAMS,
+        torch.get_default_dtype(),
+        torch.is_anomaly_enabled(),
+    )
+
+
+def scratch_attributes(owner: type) -> set[str]:
+    """Attributes that Pyro, torch or our distributions overwrite in each step, and never carry into the next."""
+    return {name for kind, names in _SCRATCH if issubclass(owner, kind) for name in names}
+
+
+def reads_subsample_notes(optim: Any, param: Tensor) -> bool:
+    """Whether the optimiser uses the indices that a subsampling plate leaves on a parameter in each step."""
+    return hasattr(param, "_pyro_subsample") and getattr(optim, "pt_optim_constructor", None) is DCTAdam
+
+
+def warns_if_not_finite(module: str, function: str) -> bool:
+    """Whether this function of Pyro's reads a tensor's value just to warn that it is not finite."""
+    return module == "pyro.util" and function in ("warn_if_nan", "warn_if_inf")
+
+
+def drops_impossible_terms(module: str, function: str) -> bool:
+    """Whether this is where `TraceEnum_ELBO` selects the terms of positive probability, only to sum them."""
+    return (module, function) == ("pyro.infer.util", "compute_expectation")
 
 
 class WatchedELBO(Trace_ELBO):
@@ -57,11 +115,6 @@ class WatchedELBO(Trace_ELBO):
         value, loss = super()._differentiable_loss_particle(model_trace, guide_trace)
         self.watch(model_trace, loss)
         return value, loss
-
-
-def only_reports(module: str, function: str) -> bool:
-    """Whether this function of Pyro's reads a tensor's value just to return or warn about the loss."""
-    return (module, function) in {("pyro.infer.util", "torch_item"), ("pyro.util", "warn_if_nan")}
 
 
 # torch
@@ -83,12 +136,49 @@ class OperatorMode(TorchDispatchMode):
 
 def written_arguments(op: Any, args: tuple, kwargs: dict) -> list[Tensor]:
     """The tensors that an operator changes in place."""
+    if not _may_write(op):
+        return []
     schema = op._schema
     named = dict(zip((argument.name for argument in schema.arguments), args)) | kwargs
     names = [a.name for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write]
     if named.get("training") and schema.name.endswith("batch_norm"):
         names += ["running_mean", "running_var"]  # Its schema does not admit to these.
     return [leaf for leaf in flatten([named.get(name) for name in names])[0] if isinstance(leaf, Tensor)]
+
+
+@cache
+def _may_write(op: Any) -> bool:
+    return op._schema.is_mutable or op._schema.name.endswith("batch_norm")
+
+
+def bindings(op: Any) -> list[Callable]:
+    """torch's Python functions of an operator's name, which are quicker to call if they mean the same."""
+    homes = [getattr(torch._C, name) for name in ("TensorBase", "_VariableFunctions", "_nn", "_linalg", "_special")]
+    found = (getattr(home, op.overloadpacket.__name__, None) for home in homes)
+    return [function for function in found if callable(function) and op.namespace == "aten"]
+
+
+def unwrapped(op: Any) -> Callable:
+    """An operator without its Python wrapper."""
+    return op._op
+
+
+def gradient_hooks(tensor: Tensor) -> list[Callable]:
+    """The functions that autograd calls with this tensor's gradient."""
+    before, after = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    return [*(before or {}).values(), *(after or {}).values()] if before or after else []
+
+
+def global_module_hooks() -> list[dict]:
+    """The hooks that torch runs around every module."""
+    home = torch.nn.modules.module
+    forward = [home._global_forward_hooks, home._global_forward_pre_hooks]
+    return [*forward, home._global_backward_hooks, home._global_backward_pre_hooks]
+
+
+def has_step_hooks(optimizer: Any) -> bool:
+    own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
 
 
 @contextmanager

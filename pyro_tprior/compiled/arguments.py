@@ -1,57 +1,96 @@
-"""Splits a step's arguments into tensors, which a graph takes, and a key for everything that it bakes in."""
+"""Splits a step's arguments into tensors and numbers, which a graph can take, and a key for all the rest."""
 
+import copy
+from argparse import Namespace
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import is_dataclass
 from enum import Enum
-from numbers import Integral, Real
+from numbers import Number
+from types import MethodType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .. import _internals as internals
+from .graph import Layout
 from .guards import NotStaticError
+
+_NUMBERS = (int, float, np.float64, np.int64)
+_VALUES = (type(None), str, bytes, Number, np.generic, Enum, range, torch.dtype, torch.device, torch.Size)
+_DICTS = (dict, OrderedDict, defaultdict)
+_MAX_DEPTH = 8
 
 
 class Arguments:
-    """With `lift_floats`, Python floats become tensors, so one graph serves every value of them."""
+    """Looks inside tuples, lists, dicts, namespaces and dataclasses. Any other object is known by its identity."""
 
-    def __init__(self, args: tuple, kwargs: dict[str, Any], lift_floats: bool) -> None:
+    def __init__(self, args: tuple, kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
-        self.leaves, self.structure = list(args), None
-        if kwargs or any(isinstance(arg, (tuple, list, dict)) for arg in args):
-            self.leaves, self.structure = internals.flatten((args, kwargs))
-        self.is_input = [isinstance(leaf, Tensor) or (lift_floats and _is_float(leaf)) for leaf in self.leaves]
-        self.key = (self.structure, *map(_key, self.leaves, self.is_input))
+        self.tensors: list[Tensor] = []
+        self.numbers: list[Any] = []
+        self.objects: list[Any] = []
+        self.key = (*map(self._key, args), self._key(kwargs) if kwargs else None)
 
-    @property
-    def lifts_floats(self) -> bool:
-        return any(is_input and _is_float(leaf) for leaf, is_input in zip(self.leaves, self.is_input))
+    def inputs(self, lifted: Sequence[int]) -> list[Any]:
+        """A graph's arguments: every tensor, then the numbers at these positions."""
+        return self.tensors + [self.numbers[position] for position in lifted]
 
-    def tensors(self, like: Tensor) -> list[Tensor]:
-        """The graph's inputs. Floats take the dtype and device of `like`."""
-        return [
-            leaf if isinstance(leaf, Tensor) else like.new_full((), leaf)
-            for leaf, is_input in zip(self.leaves, self.is_input)
-            if is_input
-        ]
+    def replaced(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> tuple[tuple, dict[str, Any]]:
+        """A copy of the positional and keyword arguments that holds these tensors and numbers."""
+        supplies = iter(tensors), iter(numbers)
+        return _rebuild(self.args, *supplies), _rebuild(self.kwargs, *supplies)
 
-    def replaced(self, tensors: list[Tensor]) -> tuple[tuple, dict[str, Any]]:
-        """The positional and keyword arguments, with these tensors as the graph's inputs."""
-        supply = iter(tensors)
-        leaves = [next(supply) if is_input else leaf for leaf, is_input in zip(self.leaves, self.is_input)]
-        return (tuple(leaves), {}) if self.structure is None else internals.unflatten(leaves, self.structure)
+    def were_changed(self) -> bool:
+        """Whether a container among them was written to since this object was made."""
+        now = Arguments(self.args, self.kwargs)
+        same_tensors = all(old is new for old, new in zip(self.tensors, now.tensors))
+        return not (now.key == self.key and same_tensors and now.numbers == self.numbers)
+
+    def _key(self, value: Any, depth: int = 0) -> Hashable:
+        kind: Any = type(value)
+        if isinstance(value, Tensor):
+            if value.requires_grad or value.layout != torch.strided or kind not in (Tensor, nn.Parameter):
+                raise NotStaticError("an argument is sparse, requires a gradient, or is a subclass of Tensor")
+            self.tensors.append(value)
+            return Layout(value.shape, value.stride(), value.dtype, value.device)
+        if kind in _NUMBERS:
+            self.numbers.append(value)
+            return kind
+        if isinstance(value, _VALUES):
+            return kind, value
+        if (items := _items(value)) is not None:
+            if depth > _MAX_DEPTH:
+                raise NotStaticError("its arguments are nested too deeply")
+            if kind.__module__ not in ("builtins", "collections"):
+                self.objects.append(kind)  # Its methods may read other state.
+            return kind, *((name, self._key(item, depth + 1)) for name, item in items)
+        self.objects.append(value)
+        return value if kind is MethodType else (kind, id(value))  # Each look-up makes a new bound method.
 
 
-def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, Real) and not isinstance(leaf, Integral)
+def _items(value: Any) -> Any:
+    """A container's (index, key or attribute name, item) pairs, or None for anything else."""
+    kind = type(value)
+    if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        return enumerate(value)
+    if kind in _DICTS:
+        return value.items()
+    is_record = is_dataclass(kind) and hasattr(value, "__dict__") and not callable(value)
+    return vars(value).items() if is_record or kind in (Namespace, SimpleNamespace) else None
 
 
-def _key(leaf: Any, is_input: bool) -> object:
-    if isinstance(leaf, Tensor):
-        if leaf.requires_grad or leaf.layout != torch.strided:
-            raise NotStaticError("an argument is sparse or requires a gradient")
-        return leaf.shape, leaf.stride(), leaf.dtype, leaf.device
-    if is_input:
-        return float
-    if leaf is None or isinstance(leaf, (str, Real, Enum, torch.dtype, torch.device, torch.nn.Module)):
-        return type(leaf), leaf
-    raise NotStaticError(f"an argument is a {type(leaf).__name__}, whose changes cannot be followed")
+def _rebuild(value: Any, tensors: Iterator[Tensor], numbers: Iterator[Any]) -> Any:
+    if isinstance(value, Tensor):
+        return next(tensors)
+    if type(value) in _NUMBERS:
+        return next(numbers)
+    if isinstance(value, _VALUES) or (items := _items(value)) is None:
+        return value
+    rebuilt = {name: _rebuild(item, tensors, numbers) for name, item in items}
+    if isinstance(value, (tuple, list)):
+        return getattr(type(value), "_make", type(value))(rebuilt.values())
+    duplicate = copy.copy(value)
+    (duplicate if isinstance(value, dict) else vars(duplicate)).update(rebuilt)
+    return duplicate

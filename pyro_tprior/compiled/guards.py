@@ -1,54 +1,71 @@
-"""Notices what a fixed graph cannot hold, and names the line of the program that does it."""
+"""What a recording assumes about values, and how it names the line of the program that made it assume so."""
 
 import inspect
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
-import torch
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 from .. import _internals as internals
 
-_OURS = (__name__, f"{__package__}.recorder", internals.__name__)
+_MACHINERY = (__package__, internals.__name__, "torch._", "torch.overrides")
 
 
 class NotStaticError(Exception):
-    """The function cannot be replayed from a fixed graph. The message says why."""
+    """The step cannot be replayed from a fixed graph. The message says why."""
 
 
-def refuse_dynamic_shape(op: Any, args: tuple, kwargs: dict) -> None:
-    if op is torch.ops.aten.index.Tensor:
-        dynamic = any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
-    else:
-        dynamic = torch.Tag.dynamic_output_shape in op.tags and kwargs.get("output_size") is None
-    if dynamic:
-        raise NotStaticError(f"the shape that {op} returns depends on a tensor's values ({_caller()})")
+class GuardError(Exception):
+    """A value is not what the recording assumed. `progress` is the share of the replay that had run."""
+
+    def __init__(self, reason: str, progress: float = 1.0) -> None:
+        super().__init__(reason)
+        self.progress = progress
 
 
-class ValueReadGuard(TorchFunctionMode):
-    """`tolist` and `numpy` read values without running an operator."""
-
-    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", None) in ("numpy", "tolist", "__array__"):
-            refuse_value_read()
-        return function(*args, **(kwargs or {}))
+def expect(value: Any, expected: Any, reason: str, progress: float = 1.0) -> None:
+    """A guard, as a call in a graph."""
+    if value != expected:
+        raise GuardError(reason, progress)
 
 
-def _outside_frames() -> Iterator[Any]:
-    frame = inspect.currentframe()
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(tensor.shape)
+
+
+def frames(frame: FrameType | None) -> Iterator[tuple[str, FrameType]]:
+    """This frame and its callers, each with its module's name."""
     while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if module not in _OURS and not module.startswith(("torch._", "torch.overrides")):
-            yield frame
+        yield frame.f_globals.get("__name__") or "", frame
         frame = frame.f_back
 
 
-def _caller() -> str:
-    frame = next(_outside_frames())
-    return f"{frame.f_code.co_filename}, line {frame.f_lineno}"
+def caller() -> tuple[str, str]:
+    """The module and the function that called into torch."""
+    module, frame = next(each for each in frames(inspect.currentframe()) if not each[0].startswith(_MACHINERY))
+    return module, frame.f_code.co_name
 
 
-def refuse_value_read() -> None:
-    frame = next(_outside_frames())
-    if not internals.only_reports(frame.f_globals.get("__name__", ""), frame.f_code.co_name):
-        raise NotStaticError(f"it reads a tensor's value, as a branch or .item() does ({_caller()})")
+def only_warns() -> bool:
+    """Whether Pyro reads a value just to warn that it is not finite. The guard on the loss stands in for that."""
+    for module, frame in frames(inspect.currentframe()):
+        if internals.warns_if_not_finite(module, frame.f_code.co_name):
+            return frame.f_back is not None and frame.f_back.f_globals["__name__"].startswith("pyro.")
+        if not module.startswith((*_MACHINERY, "pyro.util")):
+            break
+    return False
+
+
+def location() -> str:
+    """The user's line that is running now or, if none is, Pyro's or torch's."""
+    nearest = None
+    for module, frame in frames(inspect.currentframe()):
+        if module == f"{__package__}.svi":
+            break
+        if not module.startswith(_MACHINERY):
+            nearest = nearest or frame
+            if module.partition(".")[0] not in ("torch", "pyro", "contextlib"):
+                nearest = frame
+                break
+    return f"{nearest.f_code.co_filename}, line {nearest.f_lineno}" if nearest else "an unknown line"

@@ -4,9 +4,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from .. import _internals as internals
+from .graph import Node
 
 aten = torch.ops.aten
 
@@ -14,21 +15,17 @@ aten = torch.ops.aten
 _MIN_MULTIPLIES = 2**21
 
 
-def speed_up_products(graph: fx.Graph) -> None:
-    """Send a graph's large float32 CPU products through `product`. Only shapes decide, never values."""
-    if not internals.has_onednn():
-        return
-    for node in graph.nodes:
-        if node.target not in (aten.mm.default, aten.addmm.default) or node.kwargs:
-            continue
-        *bias, left, right = node.args
-        (rows, inner), _, dtype, device = left.meta["layout"]
-        columns = right.meta["layout"].shape[1]
-        if device.type != "cpu" or dtype != torch.float32 or rows * inner * columns < _MIN_MULTIPLIES:
-            continue
-        if bias and bias[0].meta["layout"][:2] != ((columns,), (1,)):
-            continue
-        node.target, node.args = product_operator(), (bias[0] if bias else None, left, right)
+def speed_up_product(node: Node, _: list[Node]) -> Node:
+    """Send a large float32 CPU product through `product`. Only shapes decide, never values."""
+    if node.op not in (aten.mm.default, aten.addmm.default) or node.kwargs or not internals.has_onednn():
+        return node
+    *bias, left, right = node.args
+    (rows, inner), _strides, dtype, device = left.layout
+    columns = right.layout.shape[1]
+    large = device.type == "cpu" and dtype == torch.float32 and rows * inner * columns >= _MIN_MULTIPLIES
+    if large and (not bias or bias[0].layout[:2] == ((columns,), (1,))):
+        node.op, node.args = product_operator(), (bias[0] if bias else None, left, right)
+    return node
 
 
 def product(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:

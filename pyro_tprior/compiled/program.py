@@ -1,177 +1,155 @@
-"""The loss and gradients of one Pyro program, for one kind of arguments, as a replayed graph."""
+"""The loss and gradients of one Pyro program, for one kind of arguments and one Python state, as a replayed graph."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import pyro
-import torch
 from pyro import poutine
-from pyro.infer import SVI, Trace_ELBO
+from pyro.infer import SVI
 from torch import Tensor
 
 from .. import _internals as internals
-from .. import params
 from . import replay
 from .arguments import Arguments
-from .guards import NotStaticError
-from .recorder import Recorder, Recording, record, rehearsal, storage
+from .graph import Recording
+from .guards import GuardError, NotStaticError, expect
+from .recording import record
+from .state import Snapshot
+from .trial import Checkpoint, Trial
 
-# Rounding moves a gradient by far less than this share of its norm; a wrong one is off by far more.
-_TOLERANCE = 2e-3
-
-
-class HiddenStateError(RuntimeError):
-    """The model or guide depends on Python state that changes, which a replayed step would miss."""
-
-
-class Weights(NamedTuple):
-    """What one recording found to differentiate."""
-
-    names: list[str]  # Of every `pyro.param` that was read.
-    params: list[Tensor]  # Those that have a gradient, for the optimiser.
-    others: list[Tensor]  # Leaves outside the param store, whose gradients accumulate as under `backward`.
+_GEOMETRY = operator.attrgetter("requires_grad", "shape")
 
 
 class Program:
-    """Records on construction. Raises `NotStaticError` unless the replay gives what plain SVI gives."""
+    """Records the step that `trial` has just taken. Raises `NotStaticError` unless the replay gives the same.
 
-    def __init__(self, svi: SVI, objective: Any, arguments: Arguments, recheck: bool) -> None:
-        self.svi, self.objective = svi, objective
-        self.steps = 0
-        self.like = _prototype(arguments)
-        self.recording, self.weights = self._record(arguments)
-        if recheck:
-            self.recheck(arguments)
-        self.state = self._state()
-        self.replay = replay.traced(self.recording)
-        self._verify(self.replay, arguments)
+    Args:
+        svi: Has the model, the guide and the loss.
+        arguments: Those of the trial.
+        trial: A plain step that had no side effect, so that running it again does no harm.
+        state: The Python state that the step can reach. None trusts it, and the data too: nothing is validated.
+        lifted: The positions of the numbers among the arguments that the graph should follow.
+    """
 
-    def __call__(self, arguments: Arguments) -> tuple[Tensor, list[Tensor]]:
-        """The loss, and the gradients of `self.weights.params`."""
-        self.steps += 1
-        loss, *grads = self.replay(arguments.tensors(self.like))
-        count = len(self.weights.params)
-        for leaf, grad in zip(self.weights.others, grads[count:]):
-            leaf.grad = grad.clone() if leaf.grad is None else leaf.grad + grad
-        return loss, grads[:count]
-
-    def matches_modes(self) -> bool:
-        return all(module.training == mode for module, mode in self.recording.modes.items())
-
-    def is_stale(self) -> bool:
-        """Whether a parameter was replaced, moved, frozen or thawed since the recording."""
-        return self.state != self._state()
-
-    def recheck(self, arguments: Arguments) -> None:
-        """Record again, and stop if a single operator or number differs."""
-        reason = self.recording.difference(self._record(arguments)[0])
-        if reason:
-            raise HiddenStateError(
-                f"the model or guide depends on Python state that changes: {reason}. "
-                "Pass changing values as arguments of step(), or use pyro.infer.SVI."
-            )
-
-    def accelerate(self, arguments: Arguments, cuda_graph: bool) -> None:
-        """Switch to each faster replay that builds and passes the check against plain SVI."""
-        self._try("fused", lambda: replay.fused(self.recording), arguments)
-        if cuda_graph and self.like.is_cuda:
-            self._try("captured in a CUDA graph", lambda: replay.captured(self.replay, self.recording), arguments)
-
-    def _try(self, description: str, build: Callable[[], replay.Replay], arguments: Arguments) -> None:
-        with replay.attempt(description):
-            with rehearsal(self.recording.inputs, self.recording.written):
-                candidate = build()
-            self._verify(candidate, arguments)
-            self.replay = candidate
-
-    def _state(self) -> list:
-        stored = [id(internals.stored(name)) for name in self.weights.names]
-        return stored + [(tensor.data_ptr(), tensor.requires_grad) for tensor in self.recording.captured]
-
-    def _record(self, arguments: Arguments) -> tuple[Recording, Weights]:
-        # Fresh aliases keep an argument apart from the same tensor reached another way.
-        tensors = [tensor.detach() for tensor in arguments.tensors(self.like)]
-        args, kwargs = arguments.replaced(tensors)
-
-        def loss_and_grads(recorder: Recorder) -> tuple[list[Tensor], Weights]:
-            with poutine.trace(param_only=True) as capture:
-                loss = self._loss(args, kwargs)
-            sites = capture.trace.nodes
-            stored = dict.fromkeys(site["value"].unconstrained() for site in sites.values())
-            leaves = [t for t in dict.fromkeys([*stored, *recorder.captured]) if t.requires_grad and t.is_leaf]
-            if not (isinstance(loss, Tensor) and loss.requires_grad):
-                raise NotStaticError("its loss is not a tensor with a gradient")
-            grads = torch.autograd.grad(loss, leaves, allow_unused=True)
-            used = {leaf: grad for leaf, grad in zip(leaves, grads) if grad is not None}
-            weights = Weights(list(sites), [t for t in used if t in stored], [t for t in used if t not in stored])
-            return [loss, *_own_memory(used, recorder.arguments + recorder.captured)], weights
-
-        with rehearsal([self.like, *tensors]), pyro.validation_enabled(False):
-            return record(loss_and_grads, tensors)
-
-    def _loss(self, args: tuple, kwargs: dict) -> Any:
-        model, guide = self.svi.model, self.svi.guide
-        if not isinstance(self.objective, Trace_ELBO):
-            return self.objective(model, guide, *args, **kwargs)
-        losses = []
-        for guide_trace, loss in internals.particles(self.objective, model, guide, args, kwargs):
-            if guide_trace.nonreparam_stochastic_nodes:
-                raise NotStaticError(f"site {guide_trace.nonreparam_stochastic_nodes[0]!r} is not reparameterised")
-            losses.append(loss / self.objective.num_particles)
-        return sum(losses[1:], losses[0])
-
-    def _verify(self, candidate: replay.Replay, arguments: Arguments) -> None:
-        tensors = arguments.tensors(self.like)
-        written = self.recording.written
-        if set(written) & set(self.recording.arguments):
-            written = written + tensors
-        with rehearsal(self.recording.inputs, written):
-            expected = self._plain(arguments)
-        with rehearsal(self.recording.inputs, written):
-            actual = candidate(tensors)
-        if not (_close(actual[:1], expected[:1]) and _close(actual[1:], expected[1:])):
+    def __init__(
+        self, svi: SVI, arguments: Arguments, trial: Trial, state: Snapshot | None, lifted: Sequence[int]
+    ) -> None:
+        self.state, self.steps = state, 0
+        self.params, self._names, self._gpus = trial.params, trial.names, list(trial.before.gpu_states)
+        self.lifted = lifted
+        try:
+            self.recording = self._record(svi, arguments, trial, follows_items=True)
+        except Exception:  # Some functions take only real numbers, so each value gets its own graph.
+            self.lifted = ()
+            self.recording = self._record(svi, arguments, trial, follows_items=False)
+        self._pinned = {index: number for index, number in enumerate(arguments.numbers) if index not in self.lifted}
+        self._written_arguments = [i for i, node in enumerate(self.recording.graph.arguments) if node.mutable]
+        self._written = [each for each in self.recording.written if any(each is t for t in self.recording.captured)]
+        self._has_guards = state is not None or any(node.op is expect for node in self.recording.graph.nodes)
+        self._tensors = list(dict.fromkeys([*self.recording.captured, *self.recording.leaves, *self.params]))
+        held = set(self._tensors)
+        self._names = self._names + [name for name, tensor in _stored().items() if tensor in held]
+        self._names = list(dict.fromkeys(self._names))
+        self._entries = internals.stored_with_constraints(self._names)
+        trial.before.restore()
+        self._surroundings = self._look_around()
+        self._replay = replay.traced(self.recording)
+        if not self.reproduces(trial, arguments):
             raise NotStaticError("its replay did not give plain SVI's loss and gradients")
 
-    def _plain(self, arguments: Arguments) -> list[Tensor]:
-        leaves = self.weights.params + self.weights.others
-        kept = [leaf.grad for leaf in leaves]
+    def __call__(self, arguments: Arguments) -> tuple[Any, Sequence[Tensor]]:
+        """The loss, and the gradients of `recording.leaves`. If a guard fails, it is as if nothing had run."""
+        inputs = arguments.inputs(self.lifted)
+        return self._guarded(inputs)[1] if self._has_guards else self._run(self._replay, inputs)
+
+    def rehearse(self, arguments: Arguments) -> None:
+        """Raise `GuardError` if a replay would, and change nothing."""
+        self._guarded(arguments.inputs(self.lifted))[0].restore()
+
+    def mismatch(self, arguments: Arguments) -> str | None:
+        """Why this graph does not fit the next step, if it does not. Python state is checked apart."""
+        if any(arguments.numbers[index] != number for index, number in self._pinned.items()):
+            return "its Python code needs the value of a number among its arguments, which keeps changing"
+        if any(module.training != mode for module, mode in self.recording.modes.items()):
+            return "its modules keep changing between train and eval mode"
+        if any(leaf.grad is not None and leaf.grad.any() for leaf in self.recording.inspected):
+            return "its loss reads gradients that were accumulated before the step"
+        if self.state is None:
+            return None
+        if not all(map(operator.is_, internals.stored_with_constraints(self._names), self._entries)):
+            return "its entries in the param store keep being replaced"
+        if self._look_around() != self._surroundings:
+            return "its tensors keep being moved, frozen or given hooks"
+        return None
+
+    def reproduces(self, trial: Trial, arguments: Arguments) -> bool:
+        """Whether the graph gives what the trial gave, or else does once it rounds in the same way."""
+        return self._agrees(self._replay, trial, arguments) or (
+            self.steps > 0 and self._agrees(replay.verbatim(self.recording), trial, arguments)
+        )
+
+    def accelerate(self, trial: Trial, arguments: Arguments, cuda_graph: bool) -> None:
+        """Switch to each faster replay that builds and gives what the trial gave."""
+        builders = {"fused": lambda: replay.fused(self.recording)}
+        if cuda_graph and self.recording.device.type == "cuda":
+            builders["captured in a CUDA graph"] = lambda: replay.captured(self._replay, self.recording)
+        for description, build in builders.items():
+            with replay.attempt(description):
+                if not self._agrees(candidate := build(), trial, arguments):
+                    raise NotStaticError("it did not give plain SVI's loss and gradients")
+                self._replay = candidate
+
+    def _guarded(self, inputs: Sequence[Any]) -> tuple[Checkpoint, tuple[Any, Sequence[Tensor]]]:
+        start = Checkpoint(self._gpus, self._written + [inputs[index] for index in self._written_arguments])
         try:
-            for leaf in leaves:
-                leaf.grad = None
-            loss = self.svi.loss_and_grads(self.svi.model, self.svi.guide, *arguments.args, **arguments.kwargs)
-            grads = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
-            return [torch.as_tensor(loss, device=self.like.device).detach(), *grads]
+            return start, self._run(self._replay, inputs)
+        except Exception as error:  # If the data is at fault, the plain step that follows raises Pyro's own error.
+            start.restore()
+            raise error if isinstance(error, GuardError) else GuardError(f"its replay raised {error!r}") from None
+
+    def _run(self, function: replay.Replay, inputs: Sequence[Any]) -> tuple[Any, Sequence[Tensor]]:
+        outputs, end = function(inputs), 1 + len(self.recording.leaves)
+        if len(outputs) > end and not outputs[end]:
+            raise GuardError("a value that its Python code reads keeps changing")
+        return outputs[0], outputs[1:end]
+
+    def _agrees(self, function: replay.Replay, trial: Trial, arguments: Arguments) -> bool:
+        trial.before.restore()
+        loss, grads = self._run(function, arguments.inputs(self.lifted))
+        return trial.agrees_with(loss, dict(zip(self.recording.leaves, grads)))
+
+    def _look_around(self) -> list[Any]:
+        return [
+            internals.settings(),
+            len(pyro.get_param_store()) if self.recording.inspected else None,
+            [leaf.grad is None for leaf in self.recording.inspected],
+            list(map(Tensor.data_ptr, self._tensors)),
+            list(map(_GEOMETRY, self._tensors)),
+            list(map(internals.gradient_hooks, self.recording.leaves)),
+        ]
+
+    def _record(self, svi: SVI, arguments: Arguments, trial: Trial, follows_items: bool) -> Recording:
+        def step(stand_ins: list[Any]) -> Any:
+            count, numbers = len(arguments.tensors), list(arguments.numbers)
+            for position, symbol in zip(self.lifted, stand_ins[count:]):
+                numbers[position] = symbol
+            args, kwargs = arguments.replaced(stand_ins[:count], numbers)
+            with poutine.trace(param_only=True):
+                return svi.loss_and_grads(svi.model, svi.guide, *args, **kwargs)
+
+        checked = self.state is not None
+        trial.before.restore()
+        try:
+            with nullcontext() if checked else pyro.validation_enabled(False):
+                return record(step, arguments.inputs(self.lifted), trial.leaves, follows_items, checks_loss=checked)
         finally:
-            for leaf, grad in zip(leaves, kept):
-                leaf.grad = grad
+            # Storing an argument changes nothing in a trial that repeats it, but here it leaves a stand-in behind.
+            if self.state is not None and (changed := self.state.changed()):
+                self.state.restore()
+                raise NotStaticError(f"it changes its own Python state ({changed})")
 
 
-def _prototype(arguments: Arguments) -> Tensor:
-    """An empty tensor with the dtype and device in which the program computes."""
-    tensors = [leaf for leaf in arguments.leaves + params.newest() if isinstance(leaf, Tensor)]
-    return next((tensor.new_empty(0) for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
-
-
-def _own_memory(grads: dict[Tensor, Tensor], inputs: list[Tensor]) -> list[Tensor]:
-    """Optimisers change gradients in place and expect each laid out like its parameter."""
-    taken = set(map(storage, inputs))
-    result = []
-    for leaf, grad in grads.items():
-        if grad.is_sparse:
-            raise NotStaticError("a gradient is sparse")
-        if grad.stride() != leaf.stride() or storage(grad) in taken:
-            grad = torch.empty_like(leaf).copy_(grad)
-        taken.add(storage(grad))
-        result.append(grad)
-    return result
-
-
-def _close(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
-    norms = [float(tensor.double().norm()) for tensor in expected]
-    # A small gradient is often a difference of large terms, so the others' size gives it some room.
-    room = 1e-4 + 0.01 * _TOLERANCE * sum(norms)
-    return not any(
-        float((got.double() - want).norm()) > _TOLERANCE * norm + room
-        or (bool(want.isfinite().all()) and not got.isfinite().all())
-        for got, want, norm in zip(actual, expected, norms)
-    )
+def _stored() -> dict[str, Tensor]:
+    return dict(pyro.get_param_store().named_parameters())

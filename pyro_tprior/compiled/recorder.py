@@ -1,177 +1,148 @@
-"""Records the torch operators that a function runs as a flat graph."""
+"""Records the torch operators that a step runs, and a guard for each value that its Python code reads."""
 
-import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 from operator import getitem
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor
 
 from .. import _internals as internals
-from .guards import ValueReadGuard, refuse_dynamic_shape, refuse_value_read
+from .graph import Layout, Node, copy_of, find, storage, substitute
+from .guards import NotStaticError, expect, location, only_warns, shape_of
+from .symbolic import Symbol
 
 aten = torch.ops.aten
-Notes = TypeVar("Notes")
+_NEW_EMPTY = aten.new_empty_strided.default
 _VIEWS = {aten.detach.default, aten.alias.default, aten.expand.default, aten.view.default}
 
 
-class Layout(NamedTuple):
-    shape: torch.Size
-    stride: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-
-
-@dataclass
-class Recording:
-    """A graph whose inputs are `arguments`, then `captured`, then `constants`."""
-
-    graph: fx.Graph
-    arguments: list[Tensor]
-    captured: list[Tensor]  # Weights, buffers and other tensors that the function found by itself.
-    constants: list[Tensor]  # Tensors that it made from Python or NumPy values.
-    written: list[Tensor]  # The inputs that it changes in place.
-    modes: dict[nn.Module, bool]  # The train/eval flags that it read.
-    used_other_randomness: bool
-
-    @property
-    def inputs(self) -> list[Tensor]:
-        return self.arguments + self.captured + self.constants
-
-    def difference(self, later: "Recording") -> str | None:
-        """What sets a later recording of the same function apart from this one, if anything does."""
-        if self.used_other_randomness or later.used_other_randomness:
-            return "it draws random numbers from NumPy or the random module"
-        for old, new in zip(self.graph.nodes, later.graph.nodes):
-            if _describe(old) != _describe(new):
-                return f"it ran {_describe(old)} before and runs {_describe(new)} now"
-        if any(old is not new for old, new in zip(self.captured, later.captured)):
-            return "a tensor that it reads was replaced by another (update it in place, or pass it to step)"
-        for before, now in zip(self.constants, later.constants):
-            if before.shape != now.shape or not torch.allclose(before, now, rtol=0, atol=0, equal_nan=True):
-                return "a tensor that it builds from Python or NumPy values has changed"
-        return None
-
-
-def _describe(node: fx.Node) -> str:
-    return f"{node.target}{node.args}{dict(node.kwargs) or ''}"
-
-
-@contextmanager
-def rehearsal(tensors: Sequence[Tensor], written: Sequence[Tensor] = ()) -> Iterator[None]:
-    """Put back torch's random state, on the devices of `tensors`, and the values of `written`."""
-    backups = [tensor.detach().clone() for tensor in written]
-    with torch.random.fork_rng(devices={tensor.device.index for tensor in tensors if tensor.is_cuda}):
-        try:
-            yield
-        finally:
-            for tensor, backup in zip(written, backups):
-                tensor.detach().copy_(backup)
-
-
-def record(
-    function: Callable[["Recorder"], tuple[Sequence[Tensor], Notes]], arguments: list[Tensor]
-) -> tuple[Recording, Notes]:
-    """Record `function`, which gives the graph's outputs and any notes. Its writes to outside tensors are undone."""
-    recorder = Recorder(arguments)
-    randomness = _other_randomness()
-    try:
-        with internals.watch_training_flags() as modes, ValueReadGuard(), recorder:
-            outputs, notes = function(recorder)
-    finally:
-        for tensor, backup in recorder.backups.items():
-            tensor.detach().copy_(backup)
-    inputs = arguments, recorder.captured, recorder.constants
-    drew = randomness != _other_randomness()
-    return Recording(recorder.finish(outputs), *inputs, list(recorder.backups), modes, drew), notes
-
-
-def _other_randomness() -> tuple:
-    _, key, *position = np.random.get_state()
-    return random.getstate(), np.asarray(key).tobytes(), position
-
-
 class Recorder(internals.OperatorMode):
-    def __init__(self, arguments: list[Tensor]) -> None:
+    def __init__(self, example: list[Any]) -> None:
         super().__init__()
-        self.graph = fx.Graph()
-        self.arguments = arguments
+        self.nodes: list[Node] = []
+        self.arguments = [Node() for _ in example]
         self.captured: list[Tensor] = []
-        self.constants: list[Tensor] = []
-        self.backups: dict[Tensor, Tensor] = {}
-        self.nodes: dict[Tensor, fx.Node] = {}  # Tensors hash by identity.
-        self.placeholders: dict[Tensor, fx.Node] = {}
-        for argument in arguments:
-            self._add_input(argument, "argument")
+        self.made: set[Tensor] = set()
+        self._nodes_of: dict[Tensor, Node] = {}  # Tensors hash by identity. Holding them keeps addresses apart.
+        self._storages: list[tuple[Node, int]] = []
+        self._written: set[int] = set()
+        self._outside: dict[Tensor, int] = {}
+        self._own_storages: set[int] = set()
+        self.stand_ins = list(map(self._stand_in, example, self.arguments))
 
     def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
         if op is aten.lift_fresh.default:
-            self.constants.append(args[0].clone())
-            constant = self._add_input(self.constants[-1], "constant")
-            self._bind(args[0], self.graph.call_function(aten.clone.default, (constant,)))
+            self.hold_constant(args[0])
             return args[0]
         if torch.Tag.data_dependent_output in op.tags:
-            refuse_value_read()
-            return op(*args, **kwargs)
-        refuse_dynamic_shape(op, args, kwargs)
-        node_args, node_kwargs = internals.map_only(Tensor, self._node, (args, kwargs))
+            result = op(*args, **kwargs)
+            self.assume(self.add(op, *substitute(Tensor, self.node, args), **kwargs), result)
+            return result
+        node = Node(op, substitute(Tensor, self.node, args), substitute(Tensor, self.node, kwargs))
         written = internals.written_arguments(op, args, kwargs)
-        for tensor in written:
-            self._back_up(tensor)
+        self._refuse_unrepeatable(op, args, kwargs)
         result = op(*args, **kwargs)
         if op in _VIEWS and result.shape == args[0].shape and result.stride() == args[0].stride():
-            self.nodes[result] = node_args[0]
+            self._nodes_of[result] = node.args[0]
+            self.made.add(result)
             return result
-        node = self.graph.call_function(op, node_args, node_kwargs)
-        node.meta["writes"] = [storage(tensor) for tensor in written]
-        node.meta["random"] = torch.Tag.nondeterministic_seeded in op.tags
-        self._bind(result, node)
+        if op is aten.copy_.default and self.nodes[-1:] == [node.args[0]] and node.args[0].op is _NEW_EMPTY:
+            return self._store_gradient(result, node.args[1])
+        node.has_effect = bool(written) or result is None or torch.Tag.nondeterministic_seeded in op.tags
+        self._written.update(map(storage, written))
+        self.nodes.append(node)
+        self._bind(result, node, given={storage(tensor) for tensor in find(Tensor, (*args, *kwargs.values()))})
+        if _has_dynamic_shape(op, args, kwargs):
+            for tensor in find(Tensor, [result]):
+                reason = f"the shape that {op} returns depends on a tensor's values ({location()})"
+                self.assume(self.add(shape_of, self.node(tensor)), shape_of(tensor), reason)
         return result
 
-    def finish(self, outputs: Sequence[Tensor]) -> fx.Graph:
-        self.graph.output([self._node(output) for output in outputs])
-        for tensor in reversed(self.arguments + self.captured + self.constants):
-            first = next(iter(self.graph.nodes))
-            if first is not (placeholder := self.placeholders[tensor]):
-                first.prepend(placeholder)
-        self.graph.eliminate_dead_code(has_effect)
-        return self.graph
+    def add(self, op: Any, *args: Any, **kwargs: Any) -> Node:
+        self.nodes.append(Node(op, args, kwargs))
+        return self.nodes[-1]
 
-    def _node(self, tensor: Tensor) -> fx.Node:
-        if tensor not in self.nodes:
+    def assume(self, node: Node, value: Any, reason: str = "") -> None:
+        if only_warns():
+            return
+        reason = reason or f"its Python code reads a value that keeps changing ({location()})"
+        self.add(expect, node, value, reason).has_effect = True
+
+    def read(self, tensor: Tensor) -> Symbol:
+        """`tensor.item()`, without a guard."""
+        node = self.add(internals.read_scalar, self.node(tensor))
+        value: Any = tensor.reshape(()).tolist()  # It runs no operator that would add a guard.
+        return Symbol(self, node, value)
+
+    def scalar(self, number: Symbol, dtype: torch.dtype, device: torch.device) -> Tensor:
+        tensor = torch.scalar_tensor(number.value, dtype=dtype, device=device)
+        self.node(tensor).args = (number.node,)
+        return tensor
+
+    def hold_constant(self, tensor: Tensor) -> None:
+        """Note a tensor that was filled from Python or NumPy."""
+        value = tensor.clone()
+        source = Node(layout=Layout.of(value), value=value, constant=True)
+        self._bind(tensor, self.add(aten.clone.default, source), given=set())
+
+    def node(self, tensor: Tensor) -> Node:
+        if tensor not in self._nodes_of:
+            if tensor.layout != torch.strided or type(tensor) not in (Tensor, torch.nn.Parameter):
+                raise NotStaticError(f"it uses a sparse tensor or a subclass of Tensor ({location()})")
+            if tensor.numel() and storage(tensor) in self._own_storages:
+                raise NotStaticError(f"it shares a tensor's memory without an operator ({location()})")
             self.captured.append(tensor)
-            self._add_input(tensor, "captured")
-        return self.nodes[tensor]
+            self._take_in(tensor, Node(value=tensor))
+        return self._nodes_of[tensor]
 
-    def _add_input(self, tensor: Tensor, kind: str) -> fx.Node:
-        node = self.placeholders[tensor] = self.graph.placeholder(f"{kind}_{len(self.placeholders)}")
-        node.meta["argument"] = kind == "argument"
-        self._bind(tensor, node)
-        return node
+    def finish(self) -> list[Tensor]:
+        """Mark the nodes whose memory is written, and give the outside tensors among them."""
+        for node, address in self._storages:
+            node.mutable |= address in self._written
+        return [tensor for tensor, address in self._outside.items() if address in self._written]
 
-    def _bind(self, value: Any, node: fx.Node) -> None:
+    def _store_gradient(self, result: Tensor, source: Node) -> Tensor:
+        """Autograd copies each gradient into fresh memory. Recorded without a write, that copy can be dropped."""
+        self.nodes.pop()
+        self.nodes += copy_of(source, Layout.of(result))
+        self._bind(result, self.nodes[-1], given=set())
+        return result
+
+    def _stand_in(self, value: Any, node: Node) -> Any:
+        if not isinstance(value, Tensor):
+            return Symbol(self, node, value)
+        alias = value.detach()  # It keeps an argument apart from the same tensor reached another way.
+        self._take_in(alias, node)
+        return alias
+
+    def _take_in(self, tensor: Tensor, node: Node) -> None:
+        self._nodes_of[tensor], node.layout = node, Layout.of(tensor)
+        self._outside[tensor] = storage(tensor)
+        self._storages.append((node, storage(tensor)))
+
+    def _bind(self, value: Any, node: Node, given: set[int]) -> None:
         if isinstance(value, Tensor):
-            self.nodes[value] = node
-            node.meta["storage"] = storage(value)
-            node.meta["layout"] = Layout(value.shape, value.stride(), value.dtype, value.device)
+            if value.layout != torch.strided:
+                raise NotStaticError(f"it makes a sparse tensor or gradient ({location()})")
+            self._nodes_of[value], node.layout = node, Layout.of(value)
+            self._storages.append((node, address := storage(value)))
+            if address not in given:
+                self._own_storages.add(address)
+            if value not in self._outside:
+                self.made.add(value)
         elif isinstance(value, (list, tuple)):
             for index, item in enumerate(value):
-                self._bind(item, self.graph.call_function(getitem, (node, index)))
+                self._bind(item, self.add(getitem, node, index), given)
+            self._storages += [(node, storage(tensor)) for tensor in find(Tensor, value)]
 
-    def _back_up(self, tensor: Tensor) -> None:
-        for outside in self.arguments + self.captured:
-            if outside not in self.backups and storage(outside) == storage(tensor):
-                self.backups[outside] = outside.detach().clone()
-
-
-def has_effect(node: fx.Node) -> bool:
-    """An unused draw has one too: without it, the random stream would no longer be plain Pyro's."""
-    return node.op != "call_function" or bool(node.meta.get("writes") or node.meta.get("random"))
+    def _refuse_unrepeatable(self, op: Any, args: tuple, kwargs: dict) -> None:
+        if kwargs.get("generator") is not None:
+            raise NotStaticError(f"it draws from a torch.Generator of its own ({location()})")
+        if torch.Tag.inplace_view in op.tags and args[0] in self._outside:
+            raise NotStaticError(f"it reshapes an outside tensor in place ({location()})")
 
 
-def storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+def _has_dynamic_shape(op: Any, args: tuple, kwargs: dict) -> bool:
+    if op is aten.index.Tensor:
+        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1])
+    return torch.Tag.dynamic_output_shape in op.tags and kwargs.get("output_size") is None

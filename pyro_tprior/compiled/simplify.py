@@ -1,59 +1,189 @@
 """Rewrites of a recorded graph that leave its results as they were."""
 
-from operator import getitem
+import operator
+from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
+
+from .. import _internals as internals
+from .broadcasts import expanded_late
+from .graph import Graph, Node, copy_of, substitute
+from .guards import expect
 
 aten = torch.ops.aten
 
-# These take the same arguments as their operators, and are quicker to call.
-_BINDINGS = {
-    aten.add.Tensor: torch.add,
-    aten.sub.Tensor: torch.sub,
-    aten.mul.Tensor: torch.mul,
-    aten.mul.Scalar: torch.mul,
-    aten.div.Tensor: torch.div,
-    aten.div.Scalar: torch.div,
-    aten.add.Scalar: torch.add,
-    aten.neg.default: torch.neg,
-    aten.exp.default: torch.exp,
-    aten.log.default: torch.log,
-    aten.log1p.default: torch.log1p,
-    aten.pow.Tensor_Scalar: torch.pow,
-    aten.sum.dim_IntList: torch.sum,
-    aten.t.default: torch.t,
-    aten.mm.default: torch.mm,
-    aten.unsqueeze.default: torch.unsqueeze,
-    aten.where.self: torch.where,
+_MAX_FOLDED_ELEMENTS = 2**20
+_COPIES = {aten.clone.default, internals.convert, aten.sum.default}
+_REARRANGEMENTS = {
+    *(aten.view.default, internals.unsafe_view, aten.expand.default, aten.unsqueeze.default),
+    *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
+    *(aten.permute.default, aten.transpose.int, aten.t.default),
 }
+_OPPOSITE = {aten.add.Tensor: aten.sub.Tensor, aten.sub.Tensor: aten.add.Tensor}
+# For each operator, the second operand that changes nothing, and whether it may come first too.
+_NEUTRAL: dict[Any, tuple[int, bool]] = {
+    aten.add.Tensor: (0, True),
+    aten.sub.Tensor: (0, False),
+    aten.mul.Tensor: (1, True),
+    aten.mul.Scalar: (1, False),
+    aten.div.Tensor: (1, False),
+    aten.div.Scalar: (1, False),
+    aten.pow.Tensor_Scalar: (1, False),
+}
+# These need only the layout of their tensor.
+_FILLS = {aten.zeros_like.default: 0, aten.ones_like.default: 1, aten.new_zeros.default: 0, aten.new_ones.default: 1}
 
 
-def merge_repeats(graph: fx.Graph) -> None:
-    """Compute once what the graph computes twice, such as df in both model and guide."""
-    # Memory that is written in place, by the graph or by the optimiser, must not be shared.
-    unsafe = {stored for node in graph.nodes for stored in node.meta.get("writes") or ()}
-    *_, output = graph.nodes
-    unsafe |= {node.meta.get("storage") for node in output.all_input_nodes}
-    seen: dict[str, fx.Node] = {}
-    for node in list(graph.nodes):
-        if node.op != "call_function" or node.meta.get("random") or node.meta.get("writes"):
-            continue
-        if "layout" not in node.meta or node.target is getitem or "empty" in str(node.target):
-            continue
-        if any(each.meta.get("storage") in unsafe for each in (node, *node.all_input_nodes)):
-            continue
-        first = seen.setdefault(f"{node.target}{node.args}{node.kwargs}", node)
-        if first is not node:
-            node.replace_all_uses_with(first)
-            graph.erase_node(node)
+def simplified(graph: Graph, folds: bool) -> Graph:
+    """Drop what changes nothing, and compute once what is computed twice.
+
+    `folds` also computes constants ahead and saves calls, both of which a compiler does better by itself.
+    """
+    seen: dict[Any, Node] = {}
+
+    def rule(node: Node, _: list[Node]) -> Node:
+        if node.op is expect:
+            return seen.setdefault(_key(node.args[:2]), node)
+        if node.has_effect or node.mutable or "empty" in getattr(node.op, "__name__", ""):
+            return node
+        if folds and node.op in _FILLS:
+            return _filled(node)
+        if any(source.mutable for source in node.inputs()):
+            return node
+        if folds and (shorter := _shortened(_without_negation(node))) is not node:
+            return shorter
+        if (same := _operand_that_is_the_result(node)) is not None:
+            return same
+        key = node.op, _key(node.args), _key(tuple(node.kwargs.items()))
+        if key not in seen:
+            seen[key] = _folded(node) if folds else node
+        return seen[key]
+
+    return with_own_gradients((expanded_late(graph) if folds else graph).rewritten(rule), graph)
 
 
-def inline_cross_entropy(graph: fx.Graph) -> None:
+def is_view(node: Node) -> bool:
+    if node.op is operator.getitem:
+        return is_view(node.args[0])
+    return rearranges(node) or getattr(node.op, "is_view", False)
+
+
+def rearranges(node: Node) -> bool:
+    """Whether a call only shows all of a tensor's elements in another shape or order."""
+    return node.op in _REARRANGEMENTS or node.op is restride
+
+
+def restride(tensor: Tensor, shape: list[int], stride: list[int]) -> Tensor:
+    return tensor.as_strided(shape, stride)
+
+
+def with_own_gradients(graph: Graph, original: Graph) -> Graph:
+    """Optimisers change gradients in place, so no two may share memory, nor one with an input."""
+    taken: set[Node] = set()
+    nodes, (loss, *grads) = list(graph.nodes), graph.outputs
+    for position, (grad, wanted) in enumerate(zip(grads, original.outputs[1:])):
+        base = grad
+        while is_view(base) or (base.mutable and base.has_effect and base.args and isinstance(base.args[0], Node)):
+            base = base.args[0]
+        if base.op is None or base in taken or not wanted.layout.matches(grad.layout):
+            nodes += copy_of(grad, wanted.layout)
+            grads[position] = nodes[-1]
+        taken.add(base)
+    return replace(graph, nodes=nodes, outputs=[loss, *grads])
+
+
+def _key(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_key, value))
+    return value if isinstance(value, Node) else repr(value)  # It tells 1 from 1.0 and 0.0 from -0.0.
+
+
+def _shortened(node: Node) -> Node:
+    """Make one view of a chain of them, and of a sum over one element."""
+    source = node.args[0] if node.args else None
+    if node.layout is None or not isinstance(source, Node) or source.layout is None:
+        return node
+    is_sum = node.op in (aten.sum.default, aten.sum.dim_IntList) and source.layout.dtype == node.layout.dtype
+    if is_sum and source.layout.shape.numel() == node.layout.shape.numel() and source.layout.is_contiguous():
+        node.op, node.kwargs = aten.view.default, {}
+    elif not rearranges(node):
+        return node
+    elif not rearranges(source):
+        return source if node.layout.matches(source.layout) else node
+    while rearranges(source):
+        source = source.args[0]
+    if node.layout.matches(source.layout):
+        return source
+    if node.layout.is_contiguous() and source.layout and source.layout.is_contiguous():
+        node.op, node.args, node.kwargs = aten.view.default, (source, list(node.layout.shape)), {}
+    else:
+        node.op, node.args, node.kwargs = restride, (source, node.layout.shape, node.layout.stride), {}
+    return node
+
+
+def _without_negation(node: Node) -> Node:
+    """a + (−b) is a − b to the last bit, and one call less."""
+    if node.op not in _OPPOSITE or node.kwargs or not all(isinstance(each, Node) for each in node.args):
+        return node
+    first, second = node.args
+    if node.op is aten.add.Tensor and first.op is aten.neg.default and first.layout.matches(second.layout):
+        first, second = second, first
+    if second.op is aten.neg.default and second.layout.matches(second.args[0].layout) and not second.args[0].mutable:
+        node.op, node.args = _OPPOSITE[node.op], (first, second.args[0])
+    return node
+
+
+def _operand_that_is_the_result(node: Node) -> Node | None:
+    candidates = []
+    if node.op in _COPIES:
+        candidates = [node.args[0]]
+    elif node.op is aten.copy.default:
+        candidates = [node.args[1]]
+    elif node.op is aten.neg.default and node.args[0].op is node.op:
+        candidates = [node.args[0].args[0]]
+    elif node.op in _NEUTRAL and not node.kwargs:
+        neutral, commutes = _NEUTRAL[node.op]
+        pairs = [node.args, node.args[::-1]] if commutes else [node.args]
+        candidates = [kept for kept, other in pairs if _is_filled_with(other, neutral)]
+    usable = (each for each in candidates if isinstance(each, Node) and not each.mutable)
+    return next((each for each in usable if node.layout and node.layout.matches(each.layout)), None)
+
+
+def _is_filled_with(operand: Any, number: int) -> bool:
+    if not isinstance(operand, Node):
+        return operand == number
+    return operand.constant and operand.value is not None and bool((operand.value == number).all())
+
+
+def _filled(node: Node) -> Node:
+    assert node.layout is not None
+    shape, stride, dtype, device = node.layout
+    if shape.numel() > _MAX_FOLDED_ELEMENTS:
+        return node
+    value = torch.empty_strided(shape, stride, dtype=dtype, device=device).fill_(_FILLS[node.op])
+    return Node(layout=node.layout, value=value, constant=True)
+
+
+def _folded(node: Node) -> Node:
+    """A call on constants is a constant, and a view of a weight is as good as the weight."""
+    sources = node.inputs()
+    constant = all(source.constant for source in sources)
+    if node.layout is None or any(source.value is None for source in sources):
+        return node
+    if not is_view(node) and not (constant and node.layout.shape.numel() <= _MAX_FOLDED_ELEMENTS):
+        return node
+    args, kwargs = substitute(Node, lambda source: source.value.detach(), (node.args, node.kwargs))
+    return Node(layout=node.layout, value=node.op(*args, **kwargs), constant=constant)
+
+
+def inline_cross_entropy(node: Node, _: list[Node]) -> Node:
     """Spell the Bernoulli log-likelihood so that, once fused, it needs no logarithm."""
-    for node in list(graph.find_nodes(op="call_function", target=aten.binary_cross_entropy_with_logits.default)):
-        if node.args[2:] == (None, None, 0) and node.meta["layout"].dtype == torch.float32:
-            node.target, node.args = _cross_entropy, node.args[:2]
+    plain = node.op is aten.binary_cross_entropy_with_logits.default and node.args[2:] == (None, None, 0)
+    if plain and node.layout is not None and node.layout.dtype == torch.float32:
+        node.op, node.args = _cross_entropy, node.args[:2]
+    return node
 
 
 def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
@@ -63,8 +193,3 @@ def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     for power in (11, 9, 7, 5, 3):
         series = t * t * (series + 1 / power)
     return logits.clamp(min=0) - logits * target + 2 * t * (1 + series)
-
-
-def use_bindings(graph: fx.Graph) -> None:
-    for node in graph.nodes:
-        node.target = _BINDINGS.get(node.target, node.target)

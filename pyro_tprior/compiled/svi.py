@@ -1,58 +1,79 @@
 """`CompiledSVI` decides, step by step, whether to replay, record, re-check or run plain Pyro."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyro
 import torch
-from pyro.infer import ELBO, SVI, Trace_ELBO
+from pyro.infer import ELBO, SVI
+from pyro.infer.util import torch_item, zero_grads
 from pyro.optim import PyroOptim
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import _internals as internals
+from . import budget
 from .arguments import Arguments
-from .guards import NotStaticError
-from .program import HiddenStateError, Program
+from .guards import GuardError, NotStaticError, frames
+from .program import Program
+from .state import Snapshot
+from .trial import Trial
 from .update import update
 
-RECHECK_EVERY = 512
-_MAX_SIGNATURES = 32
+RECHECK_EVERY = 1024
+_EARLY_RECHECKS = (1, 16, 128)
+_MAX_SIGNATURES = 64
+_MAX_PROGRAMS = 16
+_MAX_SILENT_STEPS = 200
+# A plain step costs about as much as checking this many attributes, for each operator that it runs.
+_STATE_PER_OPERATOR = 200
+
+
+class HiddenStateError(RuntimeError):
+    """A re-check found that replayed steps may have missed a change, in state that Python does not expose."""
 
 
 @dataclass
 class _Signature:
-    """What is known about one kind of arguments: a program for each train/eval mode, or that none can be."""
+    """What is known about one kind of arguments."""
 
-    programs: list[Program] = field(default_factory=list)
-    plain_steps: int = 0
-    refused: bool = False
+    arguments: Arguments  # The first of its kind. Holding it keeps the identities in the key unique.
+    programs: dict[Program, budget.Merit] = field(default_factory=dict)
+    varying: set[int] = field(default_factory=set)  # The positions of the numbers that have been seen to change.
+    wait: int = 0  # Plain steps before the next recording.
+    failures: int = 0
+    reason: str = ""  # Why the last recording did not fit.
 
 
 class CompiledSVI(SVI):
     """A drop-in for `pyro.infer.SVI` that records the step once and replays it without Pyro's overhead.
 
-    New shapes, Python arguments, train/eval mode and in-place changes to tensors are followed. A program
-    that reads a tensor's value, or is not reparameterised, runs as plain SVI after a warning. Any other
-    Python state must not change: the step is recorded again at steps 2, 4, 8, ... 512 and then every 512,
-    and a difference raises `HiddenStateError`. Steps between a change and the next check use the old state.
+    Before each replay it checks the arguments, the parameters, and the Python state that the model, the guide
+    and the loss can reach. A change is followed by another recording. A step that cannot be replayed, because it
+    prints or changes its own state for example, runs as plain SVI, and one warning says why.
 
     Args:
         model: As for `SVI`, like `guide`, `optim`, `loss` and `loss_and_grads`.
         fuse_after: After this many replays, compile the graph with Inductor, which takes tens of seconds
             and a C++ compiler. 0 compiles at once, and None never.
         cuda_graph: Also capture the step in a CUDA graph, when it is fused.
-        recheck: False skips the re-checks, for a program whose Python state and parameters stay put.
+        recheck: False trusts that Python state and parameters stay put, that the step has no side effects and
+            that the data is valid. A replay then checks none of that, and never waits for a GPU.
         plain_steps: How many steps run plainly before recording. Pyro creates parameters in the first.
+
+    Attributes:
+        replayed_steps: How many steps so far were replayed.
 
     Example:
         >>> import pyro, pyro.distributions as dist
         >>> def model(x):
         ...     pyro.sample("x", dist.Normal(pyro.param("loc", torch.zeros(())), 1.0), obs=x)
-        >>> svi = CompiledSVI(model, lambda x: None, pyro.optim.Adam({"lr": 0.1}), Trace_ELBO())
+        >>> svi = CompiledSVI(model, lambda x: None, pyro.optim.Adam({"lr": 0.1}), pyro.infer.Trace_ELBO())
         >>> losses = [svi.step(torch.tensor(3.0)) for _ in range(200)]
-        >>> round(pyro.param("loc").item(), 2)
-        3.0
+        >>> round(pyro.param("loc").item(), 2), svi.replayed_steps
+        (3.0, 199)
     """
 
     def __init__(
@@ -62,102 +83,216 @@ class CompiledSVI(SVI):
         optim: PyroOptim,
         loss: ELBO | Callable,
         loss_and_grads: Callable | None = None,
-        *,
+        *args: Any,
         fuse_after: int | None = 20_000,
         cuda_graph: bool = False,
         recheck: bool = True,
         plain_steps: int = 1,
         **kwargs: Any,
     ) -> None:
-        super().__init__(model, guide, optim, loss, loss_and_grads, **kwargs)
+        super().__init__(model, guide, optim, loss, loss_and_grads, *args, **kwargs)
         self.fuse_after, self.cuda_graph = fuse_after, cuda_graph
         self.recheck, self.plain_steps = recheck, plain_steps
         self.replayed_steps = 0
-        self._objective = _differentiable(loss) if loss_and_grads is None else None
         self._signatures: dict[Hashable, _Signature] = {}
-        self._lift_floats = True
-        self._steps = 0
+        self._budget = budget.Budget()
+        self._postponed = 0
         self._warned: set[str] = set()
 
     def step(self, *args: Any, **kwargs: Any) -> float:
         """Take one gradient step, and return the loss."""
-        loss = self.step_without_sync(*args, **kwargs)
+        loss = self._step(args, kwargs)
         return loss.item() if isinstance(loss, Tensor) else loss
 
     def step_without_sync(self, *args: Any, **kwargs: Any) -> Tensor | float:
         """Like `step`, but a replayed step leaves its loss on the device, where the next may overwrite it."""
-        self._steps += 1
+        replayed = self.replayed_steps
+        loss = self._step(args, kwargs)
+        is_read = self.replayed_steps > replayed and not isinstance(loss, Tensor)  # On the CPU, reading is free.
+        return torch.scalar_tensor(loss, dtype=torch.float64, device="cpu") if is_read else loss
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_signatures": {}}  # A copy must record its own tensors.
+
+    def _step(self, args: tuple, kwargs: dict[str, Any]) -> Any:
+        replayed = self.replayed_steps
         try:
-            arguments = Arguments(args, kwargs, self._lift_floats)
-            program = self._program(arguments)
+            loss = self._replay_or_record(Arguments(args, kwargs))
         except NotStaticError as reason:
-            if str(reason) not in self._warned:
-                self._warned.add(str(reason))
-                warnings.warn(f"CompiledSVI runs this program as plain SVI, because {reason}", stacklevel=3)
-            program = None
-        if program is None:
-            return super().step(*args, **kwargs)
-        if program.steps == self.fuse_after:
-            program.accelerate(arguments, self.cuda_graph)
-        loss, grads = program(arguments)
-        update(self.optim, program.weights.params, grads)
-        self.replayed_steps += 1
+            self._warn(str(reason))
+            loss = None
+        if loss is None:
+            loss = SVI.step(self, *args, **kwargs)
+        self._budget.earn(self.replayed_steps > replayed)
         return loss
 
-    def _program(self, arguments: Arguments) -> Program | None:
-        if self._objective is None:
-            raise NotStaticError("its loss computes its own gradients")
-        if internals.handlers() or torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-            raise NotStaticError("step() was called under an effect handler or autocast")
-        signature = self._signature(arguments.key)
-        if self.recheck and any(program.is_stale() for program in signature.programs):
-            signature.programs, signature.plain_steps = [], 0
-        for program in signature.programs:
-            if program.matches_modes():
-                # By its own count too, or a program that is used on odd steps alone would never be checked.
-                if self.recheck and (_is_check(program.steps + 2) or _is_check(self._steps)):
-                    self._recheck(program, arguments)
-                return program
-        if signature.refused or signature.plain_steps < self.plain_steps:
-            signature.plain_steps += 1
+    def _replay_or_record(self, arguments: Arguments) -> Any:
+        """Take the step and give its loss, or give None to leave it to plain SVI."""
+        autocast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        if internals.handlers() or autocast or not torch.is_grad_enabled():
+            raise NotStaticError("step() was called under an effect handler, autocast or no_grad")
+        signature = self._signature(arguments)
+        outdated = []
+        for program in list(signature.programs):
+            if reason := program.mismatch(arguments):
+                self._miss(signature, program, reason)
+            elif program.state is not None and not program.state.holds():
+                outdated.append(program)
+                self._miss(signature, program, "")
+            elif (loss := self._replay(signature, program, arguments)) is not None:
+                return loss
+        if signature.wait > 0:
+            signature.wait -= 1
             return None
-        return self._record(signature, arguments)
+        if not self._budget.allows_recording():
+            self._postponed += 1  # While replays outnumber these, they will soon pay for another recording.
+            if self._postponed > min(max(self.replayed_steps, 5), _MAX_SILENT_STEPS):
+                self._warn(signature.reason or "its arguments come in too many shapes to record them all")
+            return None
+        return self._record(signature, arguments, outdated)
 
-    def _signature(self, key: Hashable) -> _Signature:
+    def _signature(self, arguments: Arguments) -> _Signature:
         """Look a signature up, and forget the one unused for longest when there are too many."""
-        signature = self._signatures[key] = self._signatures.pop(key) if key in self._signatures else _Signature()
+        key = arguments.key, self.recheck and (id(self.model), id(self.guide), id(self.loss_and_grads))
+        signature = self._signatures.pop(key, None) or _Signature(arguments, wait=self.plain_steps)
+        self._signatures[key] = signature
         if len(self._signatures) > _MAX_SIGNATURES:
-            del self._signatures[next(iter(self._signatures))]
+            forgotten = self._signatures.pop(next(iter(self._signatures)))
+            if not forgotten.programs:
+                self._warn("its arguments keep changing in shape, in type or in the objects that they are")
         return signature
 
-    def _record(self, signature: _Signature, arguments: Arguments) -> Program | None:
+    def _replay(self, signature: _Signature, program: Program, arguments: Arguments, trial: Trial | None = None) -> Any:
+        """None if a guard fails. `trial` is this step's, if the program was only just recorded from it."""
+        steps = program.steps
+        is_due = self.recheck and steps > 0 and (steps in _EARLY_RECHECKS or steps % RECHECK_EVERY == 0)
         try:
-            signature.programs.append(Program(self, self._objective, arguments, self.recheck))
-        except HiddenStateError:
-            raise
+            if trial is None and (is_due or steps == self.fuse_after):
+                program.rehearse(arguments)
+                trial, reason = self._trial(arguments, program.state, watches_effects=False)
+                if reason or not program.reproduces(trial, arguments):
+                    return self._discard(signature, program, trial, reason)
+            if trial is not None:
+                if steps == self.fuse_after:
+                    program.accelerate(trial, arguments, self.cuda_graph)
+                trial.before.restore()
+            loss, grads = program(arguments)
+        except GuardError as error:
+            self._miss(signature, program, str(error), error.progress)
+            return None if trial is None else self._finish(trial)
+        update(self.optim, program.params, program.recording.leaves, grads)
+        program.steps += 1
+        self.replayed_steps += 1
+        merit = signature.programs.get(program) or budget.Merit()
+        merit.hit()
+        if next(iter(signature.programs), None) is not program:
+            signature.programs = {program: merit} | signature.programs
+        return loss
+
+    def _discard(self, signature: _Signature, program: Program, trial: Trial, reason: str | None) -> Any:
+        """After a failed re-check. If earlier replays may have been wrong too, training must not go on in silence."""
+        signature.programs.pop(program, None)
+        if program.steps > 1 and not reason:
+            trial.before.restore()
+            raise HiddenStateError(
+                "a plain step no longer gives what its replay gives, so the model or guide depends on state that "
+                "CompiledSVI cannot see. Pass changing values as arguments of step(), or use pyro.infer.SVI."
+            )
+        loss = self._finish(trial)
+        self._give_up(signature, reason or "it depends on state that cannot be seen", at_once=True)
+        return loss
+
+    def _record(self, signature: _Signature, arguments: Arguments, outdated: list[Program]) -> Any:
+        self._budget.spend(budget.SNAPSHOT)
+        try:
+            state = self._snapshot(arguments) if self.recheck else None
+        except NotStaticError as error:
+            return self._give_up(signature, str(error), at_once=True)
+        for program in outdated:
+            assert state is not None and program.state is not None
+            if changed := program.state.difference(state):
+                signature.reason = f"Python state that it can reach keeps changing ({changed})"
+                continue
+            program.state = state
+            if (loss := self._replay(signature, program, arguments)) is not None:
+                return loss
+        self._budget.spend(budget.TRIAL)
+        trial, reason = self._trial(arguments, state, watches_effects=self.recheck)
+        if reason:  # The first steps often set something up, so one failure is not worth a warning.
+            loss = self._finish(trial)
+            self._give_up(signature, reason, at_once=False)
+            return loss
+        self._budget.spend(budget.RECORDING)
+        first = signature.arguments.numbers
+        signature.varying |= {index for index, number in enumerate(arguments.numbers) if number != first[index]}
+        try:
+            program = Program(self, arguments, trial, state, sorted(signature.varying))
+            if state is not None and state.size > 5000 + _STATE_PER_OPERATOR * len(program.recording.graph.nodes):
+                raise NotStaticError("checking all the Python state that it can reach would cost more than it saves")
         except Exception as error:
-            if arguments.lifts_floats:
-                self._lift_floats = False  # It needs real floats, so each value gets its own graph.
-                return None
-            signature.refused = True
-            # If the program itself is at fault, the plain step that follows raises the error again.
-            raise NotStaticError(
-                error if isinstance(error, NotStaticError) else f"recording it raised {error!r}"
-            ) from error
-        return signature.programs[-1]
+            known = isinstance(error, (NotStaticError, GuardError))
+            loss = self._finish(trial)
+            self._give_up(signature, str(error) if known else f"recording it raised {error!r}", at_once=True)
+            return loss
+        signature.programs = dict([(program, budget.Merit()), *signature.programs.items()][:_MAX_PROGRAMS])
+        signature.failures = 0
+        return self._replay(signature, program, arguments, trial)
 
-    def _recheck(self, program: Program, arguments: Arguments) -> None:
+    def _snapshot(self, arguments: Arguments) -> Snapshot:
+        hooks = [
+            hook for _, each in pyro.get_param_store().named_parameters() for hook in internals.gradient_hooks(each)
+        ]
+        roots = {"model": self.model, "guide": self.guide, "loss": self.loss_and_grads, "arguments": arguments.objects}
+        return Snapshot(roots | {"hooks": hooks + internals.global_module_hooks()})
+
+    def _trial(self, arguments: Arguments, state: Snapshot | None, watches_effects: bool) -> tuple[Trial, str | None]:
+        """Start a plain step. The second result says why running it again would do harm, if it would."""
+        entries = dict(pyro.get_param_store().named_parameters())
+        trial = Trial(
+            lambda: self.loss_and_grads(self.model, self.guide, *arguments.args, **arguments.kwargs), watches_effects
+        )
+        for name, tensor in pyro.get_param_store().named_parameters():
+            if tensor is not entries.get(name) and not isinstance(tensor, nn.Parameter):
+                return trial, f"it creates or replaces an entry of the param store ({name})"
+        if any(internals.reads_subsample_notes(self.optim, param) for param in trial.params):
+            return trial, "its optimiser reads each step's subsample"
         try:
-            program.recheck(arguments)
-        except NotStaticError as reason:
-            raise HiddenStateError(f"the model or guide has changed since it was recorded: now {reason}") from None
+            changed = "an argument" if arguments.were_changed() else state.changed() if state else None
+        except NotStaticError as error:
+            return trial, str(error)
+        return trial, next(iter(trial.effects), changed and f"it changes its own Python state ({changed})")
+
+    def _finish(self, trial: Trial) -> Any:
+        """The rest of `SVI.step`."""
+        trial.after.restore()
+        self.optim(set(trial.params))
+        zero_grads(trial.params)
+        return (
+            type(trial.loss)(map(torch_item, trial.loss)) if isinstance(trial.loss, tuple) else torch_item(trial.loss)
+        )
+
+    def _miss(self, signature: _Signature, program: Program, reason: str, progress: float = 0.0) -> None:
+        signature.reason = reason or signature.reason
+        if merit := signature.programs.get(program):
+            merit.miss(progress)
+            if merit.left < 0:
+                del signature.programs[program]
+
+    def _give_up(self, signature: _Signature, reason: str, at_once: bool) -> None:
+        """Run plainly for longer after each failure."""
+        signature.failures += 1
+        signature.reason = reason
+        if at_once or signature.failures > 1:
+            signature.wait = 4**signature.failures
+            self._warn(reason)
+
+    def _warn(self, reason: str) -> None:
+        if reason not in self._warned:
+            self._warned.add(reason)
+            warnings.warn(f"CompiledSVI runs steps as plain SVI, because {reason}", stacklevel=_stack_level())
 
 
-def _differentiable(loss: ELBO | Callable) -> Trace_ELBO | Callable | None:
-    if isinstance(loss, ELBO) and not isinstance(loss, Trace_ELBO):
-        return getattr(loss, "differentiable_loss", None)
-    return loss
-
-
-def _is_check(step: int) -> bool:
-    return step % RECHECK_EVERY == 0 or step & (step - 1) == 0
+def _stack_level() -> int:
+    """That of the caller of `step`, as seen from `_warn`."""
+    modules = (module for module, _ in frames(inspect.currentframe()))
+    return next(level for level, module in enumerate(modules) if module != __name__)

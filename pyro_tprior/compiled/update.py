@@ -1,53 +1,100 @@
-"""Applies gradients with a Pyro optimiser, through one fused kernel where that gives the same update."""
+"""Applies gradients as SVI does, through one fused kernel where that gives the same update."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from pyro.optim import PyroOptim
+from pyro.optim import PyroLRScheduler, PyroOptim
+from pyro.optim.clipped_adam import ClippedAdam
 from torch import Tensor
 
 from .. import _internals as internals
 
-_ADAM_OPTIONS = ("lr", "betas", "eps", "weight_decay", "maximize", "decoupled_weight_decay")
+_OPTIONS = ("lr", "betas", "eps", "weight_decay", "maximize", "decoupled_weight_decay")
 
 
-def update(optim: PyroOptim, params: list[Tensor], grads: Sequence[Tensor]) -> None:
+def update(optim: PyroOptim, params: list[Tensor], leaves: list[Tensor], grads: Sequence[Tensor]) -> None:
+    """Add `grads` to those of `leaves`, step every one of `params` that has a gradient by now, and zero those.
+
+    An optimiser with `apply_gradients` gets the new gradients of `params` directly.
+    """
     if hasattr(optim, "apply_gradients"):
-        optim.apply_gradients(params, grads)
+        given = dict(zip(leaves, grads))
+        stepped = {param: given.pop(param) for param in params if param in given}
+        _accumulate(list(given), list(given.values()))
+        optim.apply_gradients(list(stepped), list(stepped.values()))
         return
+    _accumulate(leaves, grads)
+    ordinary = type(optim) in (PyroOptim, PyroLRScheduler)
+    others = _step_adams(optim, params) if ordinary else params
+    if others or not ordinary:
+        optim(set(others))
+    if used := [grad for param in params if (grad := param.grad) is not None]:
+        internals.zero_each(used)
+
+
+def _accumulate(leaves: Sequence[Tensor], grads: Sequence[Tensor]) -> None:
+    totals, terms = [], []
+    for leaf, grad in zip(leaves, grads):
+        if (total := leaf.grad) is None:
+            leaf.grad = grad.clone()  # A CUDA graph overwrites its outputs.
+        else:
+            totals.append(total)
+            terms.append(grad)
+    if totals:
+        internals.add_each(totals, terms)
+
+
+def _step_adams(optim: PyroOptim, params: list[Tensor]) -> list[Tensor]:
+    """Step the parameters that have an ordinary, started Adam, and give the rest."""
     groups: dict[tuple, list] = defaultdict(list)
     others = []
-    for param, grad in zip(params, grads):
-        adam = _started_adam(optim, param)
-        if adam is None:
-            param.grad = grad
+    for param in params:
+        adam, grad = optim.optim_objs.get(param), param.grad
+        adam = getattr(adam, "optimizer", adam)  # A scheduler holds its optimiser.
+        if grad is None or not _is_ordinary(adam, param, grad) or not (state := adam.state.get(param)):
             others.append(param)
             continue
-        state = adam.state[param]
-        state["step"] = state["step"].to(param.device, torch.float32).add_(1)  # As the CUDA kernel reads it.
-        options = tuple(_hashable(adam.param_groups[0].get(name, False)) for name in _ADAM_OPTIONS)
-        member = param.detach(), grad, state["exp_avg"], state["exp_avg_sq"], state["step"]
-        groups[param.device, param.dtype, options].append(member)
-    for (_, _, options), members in groups.items():
-        internals.fused_adam(members, dict(zip(_ADAM_OPTIONS, options)))
-    if others:
-        optim(others)
-        for param in others:
-            param.grad = None
+        if clip := optim.grad_clip[param]:
+            clip(param)
+        prepare = _prepare_clipped if type(adam) is ClippedAdam else _prepare
+        options, step = prepare(adam.param_groups[0], state, grad)
+        groups[grad.device, grad.dtype, options].append((param, grad, state["exp_avg"], state["exp_avg_sq"], step))
+    with internals.below_autograd():
+        for (device, _, options), members in groups.items():
+            steps = [member[-1] for member in members]
+            if isinstance(steps[0], Tensor):
+                internals.add_each(steps, [steps[0].new_ones(())] * len(steps))
+            else:
+                step = torch.full((), steps[0], dtype=torch.float32, device=device)
+                members = [(*member[:-1], step) for member in members]
+            internals.fused_adam(members, dict(zip(_OPTIONS, options)))
+    return others
 
 
-def _started_adam(optim: PyroOptim, param: Tensor) -> Any:
-    """The torch Adam that Pyro made for this parameter, if it is an ordinary one and has its state."""
-    if type(optim) is not PyroOptim:
-        return None
-    adam = optim.optim_objs.get(param)
-    if type(adam) not in (torch.optim.Adam, torch.optim.AdamW) or optim.grad_clip[param] is not None:
-        return None
-    ordinary = param.is_floating_point() and param.is_contiguous() and not adam.param_groups[0]["amsgrad"]
-    return adam if ordinary and adam.state.get(param) else None
+def _is_ordinary(adam: Any, param: Tensor, grad: Tensor) -> bool:
+    if type(adam) not in (torch.optim.Adam, torch.optim.AdamW, ClippedAdam) or internals.has_step_hooks(adam):
+        return False
+    group = adam.param_groups[0]
+    unusual = group.get("amsgrad") or group.get("centered_variance") or group.get("differentiable")
+    return not unusual and param.is_floating_point() and param.is_contiguous() and grad.is_contiguous()
 
 
-def _hashable(option: Any) -> Any:
-    return tuple(option) if isinstance(option, list) else option
+def _prepare(group: dict[str, Any], state: dict[str, Any], grad: Tensor) -> tuple[tuple, Tensor]:
+    """The values of `_OPTIONS`, and the count of steps before this one."""
+    step = state["step"]
+    if step.dtype != torch.float32 or step.is_cpu != grad.is_cpu:
+        step = state["step"] = step.to(grad.device, torch.float32)  # As the CUDA kernel reads it.
+    flags = group["maximize"], group["decoupled_weight_decay"]
+    return (group["lr"], tuple(group["betas"]), group["eps"], group["weight_decay"], *flags), step
+
+
+def _prepare_clipped(group: dict[str, Any], state: dict[str, Any], grad: Tensor) -> tuple[tuple, int]:
+    """Decay the rate and clip, as Pyro's `ClippedAdam` does. This step's number follows the options too."""
+    group["lr"] *= group["lrd"]
+    state["step"] += 1
+    grad.clamp_(-group["clip_norm"], group["clip_norm"])
+    # Pyro adds eps before the bias correction, and torch after it.
+    eps = group["eps"] / (1 - group["betas"][1] ** state["step"]) ** 0.5
+    return (group["lr"], tuple(group["betas"]), eps, group["weight_decay"], False, False, state["step"]), state["step"]

@@ -3,13 +3,12 @@
 import copy
 import math
 
-import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
 from pyro import poutine
-from pyro.infer import SVI, RenyiELBO, Trace_ELBO, TraceMeanField_ELBO
+from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
 from torch import nn
 
 import pyro_tprior as tp
@@ -58,7 +57,7 @@ class PlainVAE(nn.Module):
             nn.Sequential(nn.Linear(4, 6, bias=False), middle(), nn.Linear(6, 2)),
             nn.Linear(2, 4),
         )
-        self.tweak, self.calls, self.shift = tweak, 0, torch.zeros(2)
+        self.tweak, self.shift = tweak, torch.zeros(2)
 
     def model(self, x, weight=1.0):
         pyro.module("vae", self)
@@ -68,7 +67,6 @@ class PlainVAE(nn.Module):
             pyro.sample("x", dist.Normal(self.decoder(z), 1.0).to_event(1), obs=x)
 
     def guide(self, x, weight=1.0):
-        self.calls += 1
         scale = pyro.param("scale", torch.rand(2) + 0.5, constraint=dist.constraints.positive)
         with pyro.plate("data", len(x)), poutine.scale(scale=weight):
             pyro.sample("z", dist.Normal(self.tweak(self, self.encoder(x), weight), scale).to_event(1))
@@ -88,10 +86,6 @@ def test_amortized_df_and_particles():
     for vectorize in (False, True):
         elbo = lambda v=vectorize: TraceMeanField_ELBO(num_particles=3, vectorize_particles=v)  # noqa: E731
         assert compare(lambda: our_vae(df="amortized"), batches(4), sgd, elbo).replayed_steps == 2
-
-
-def test_fused_step():
-    assert compare(our_vae, batches(2) * 3, sgd, fuse_after=1).replayed_steps == 5
 
 
 def test_a_fused_step_that_is_wrong_is_not_used(monkeypatch):
@@ -122,6 +116,8 @@ def test_the_inlined_cross_entropy_is_torchs():
         lambda: pyro.optim.Adam({"lr": 0.01, "amsgrad": True}),
         lambda: pyro.optim.Adam({"lr": 0.01}, {"clip_norm": 0.1}),
         lambda: pyro.optim.ClippedAdam({"lr": 0.01, "lrd": 0.9, "clip_norm": 1}),
+        lambda: pyro.optim.ClippedAdam({"lr": 0.01, "eps": 0.5, "weight_decay": 2.0}),
+        lambda: pyro.optim.ClippedAdam({"lr": 0.01, "centered_variance": True}),
         lambda: pyro.optim.RMSprop({"lr": 0.01}),
     ],
 )
@@ -171,61 +167,33 @@ def test_tensors_changed_in_place_frozen_or_replaced_in_the_store_are_followed()
     )
 
 
-@pytest.mark.parametrize(
-    "tweak, reason",
-    [
-        (lambda self, loc, w: loc if loc.sum() > 0 else -loc, "reads a tensor's value.*test_svi.py"),
-        (lambda self, loc, w: loc / loc.abs().max().item(), "reads a tensor's value"),
-        (lambda self, loc, w: loc + loc[0].tolist()[0], "reads a tensor's value"),
-        (lambda self, loc, w: loc + loc.detach().numpy().mean(), "reads a tensor's value"),
-        (lambda self, loc, w: loc + loc[loc > 0].sum(), "shape"),
-    ],
-)
-def test_a_program_that_depends_on_values_runs_plainly(tweak, reason):
-    with pytest.warns(UserWarning, match=reason):
-        assert compare(lambda: PlainVAE(tweak), batches(), sgd).replayed_steps == 0
+def test_a_fused_step_follows_numbers_and_keeps_its_guards():
+    svi = compare(PlainVAE, [(torch.rand(8, 4), 0.1 * step) for step in range(1, 8)], sgd, fuse_after=2)
+    assert svi.replayed_steps == 6
+    with pytest.raises(ValueError, match="scale"):
+        svi.step(torch.rand(8, 4), -1.0)
+    with pytest.raises(ValueError, match="loc"):
+        svi.step(torch.full((8, 4), math.nan), 1.0)
 
 
-def test_what_cannot_be_replayed_runs_plainly():
-    class Discrete(nn.Module):
-        def model(self, x):
-            pyro.sample("x", dist.Normal(pyro.sample("b", dist.Bernoulli(0.5)), 1.0).expand(x.shape).to_event(), obs=x)
-
-        def guide(self, x):
-            pyro.sample("b", dist.Bernoulli(logits=pyro.param("logit", torch.zeros(()))))
-
-    with pytest.warns(UserWarning, match="'b' is not reparameterised"):
-        compare(Discrete, batches(), sgd, Trace_ELBO)
-    with pytest.warns(UserWarning, match="its own gradients"):
-        compare(PlainVAE, batches(), sgd, RenyiELBO)
+def test_without_rechecks_a_replay_looks_at_no_state_and_reads_no_value(monkeypatch):
+    monkeypatch.setattr("pyro_tprior.compiled.svi.Snapshot", None)
+    svi = compare(our_vae, batches(1) * 4, sgd, recheck=False, plain_steps=0)
+    assert svi.replayed_steps == 4
+    assert svi.step_without_sync(torch.full((8, 4), math.inf)).isnan()
 
 
-@pytest.mark.parametrize(
-    "tweak",
-    [
-        lambda self, loc, w: loc * (1 + 1e-9 * self.calls),
-        lambda self, loc, w: loc + torch.tensor(float(self.calls)),
-        lambda self, loc, w: loc + torch.from_numpy(np.random.randn(2)).float(),
-        lambda self, loc, w: -loc if np.random.rand() < 1e-6 else loc,
-    ],
-)
-def test_a_counter_or_numpy_randomness_stops_at_step_two(tweak):
-    program, x = PlainVAE(tweak), torch.rand(8, 4)
-    svi = tp.CompiledSVI(program.model, program.guide, sgd(), Trace_ELBO())
-    svi.step(x)
-    with pytest.raises(tp.HiddenStateError, match="Python state"):
-        svi.step(x)
-
-
-@pytest.mark.parametrize("changed_at, caught_at", [(3, 4), (5, 8), (600, 1024)])
-def test_state_changed_from_outside_is_caught_in_the_stated_window(changed_at, caught_at):
-    program, x = PlainVAE(lambda self, loc, w: loc + self.shift), torch.rand(8, 4)
-    svi = tp.CompiledSVI(program.model, program.guide, pyro.optim.Adam({}), Trace_ELBO())
-    for step in range(1, caught_at):
-        program.shift = torch.ones(2) if step == changed_at else program.shift
-        svi.step(x)
-    with pytest.raises(tp.HiddenStateError, match="replaced"):
-        svi.step(x)
+def test_a_step_gives_the_same_bits_whether_or_not_it_is_the_one_recorded():
+    ends = []
+    for restart in (False, True):
+        pyro.set_rng_seed(0)
+        vae, optim, svi = our_vae(), sgd(), None
+        for call in batches(1) * 4:
+            if svi is None or restart:
+                svi = tp.CompiledSVI(vae.model, vae.guide, optim, TraceMeanField_ELBO(), plain_steps=0)
+            svi.step(*call)
+        ends.append(vae.state_dict())
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
 
 
 def test_an_autoguide_with_subsampling():

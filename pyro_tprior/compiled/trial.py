@@ -1,0 +1,121 @@
+"""A plain step that can be taken back, so that a replay can be held against it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from .. import _internals as internals
+from .effects import side_effects
+from .graph import find
+
+# Rounding moves a gradient by far less than this share of its norm; a wrong one is off by far more.
+_TOLERANCE = 2e-3
+
+
+class Checkpoint:
+    """torch's random state, the values of some tensors and the gradients of others."""
+
+    def __init__(self, gpus: Iterable[int], written: Iterable[Tensor] = (), leaves: Iterable[Tensor] = ()) -> None:
+        self.cpu_state = torch.get_rng_state()
+        self.gpu_states = {gpu: torch.cuda.get_rng_state(gpu) for gpu in gpus}
+        self.values = [(tensor.detach(), tensor.detach().clone()) for tensor in written]
+        self.grads = {leaf: leaf.grad for leaf in leaves}
+
+    def restore(self) -> None:
+        torch.set_rng_state(self.cpu_state)
+        for gpu, state in self.gpu_states.items():
+            torch.cuda.set_rng_state(state, gpu)
+        with internals.below_autograd():
+            for tensor, value in reversed(self.values):
+                tensor.copy_(value)
+        for leaf, grad in self.grads.items():
+            leaf.grad = grad
+
+
+class Trial(internals.OperatorMode):
+    """Runs the loss and the backward pass as SVI does, on construction. No optimiser has stepped yet."""
+
+    def __init__(self, loss_and_grads: Callable[[], Any], watches_effects: bool) -> None:
+        super().__init__()
+        self.before = Checkpoint(())
+        self._seen: set[int] = set()
+        self._functions: set[Any] = {None}
+        self.effects: list[str]
+        watch: AbstractContextManager = side_effects() if watches_effects else nullcontext([])
+        with poutine.trace(param_only=True) as capture, watch as self.effects, self:
+            self.loss = loss_and_grads()
+        self._functions.clear()
+        self.names = list(capture.trace.nodes)
+        self.params = list(dict.fromkeys(site["value"].unconstrained() for site in capture.trace.nodes.values()))
+        self.leaves = list(self.before.grads)
+        self.after = Checkpoint(self.before.gpu_states, [tensor for tensor, _ in self.before.values], self.leaves)
+
+    def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
+        for tensor in find(Tensor, (*args, *kwargs.values()) if op is not torch.ops.aten.lift_fresh.default else ()):
+            if id(tensor) not in self._seen:
+                self._meet(tensor)
+        for tensor in internals.written_arguments(op, args, kwargs):
+            self.before.values.append((tensor.detach(), tensor.detach().clone()))
+        if kwargs and kwargs.get("device"):
+            self._meet_device(kwargs["device"])
+        result = op(*args, **kwargs)
+        self._seen.update(map(id, find(Tensor, [result])))
+        return result
+
+    def agrees_with(self, loss: Any, grads: dict[Tensor, Tensor]) -> bool:
+        """Whether a replay that has just run from `before` gave this step's loss, gradients and random state."""
+        now = Checkpoint(self.after.gpu_states)
+        states = zip([now.cpu_state, *now.gpu_states.values()], [self.after.cpu_state, *self.after.gpu_states.values()])
+        actual = {leaf: _total(self.before.grads[leaf], grads.get(leaf)) for leaf in self.leaves}
+        actual = {leaf: None if grad is None else grad.clone() for leaf, grad in actual.items()}
+        self.after.restore()
+        expected = [leaf.grad for leaf in self.leaves]
+        return (
+            all(torch.equal(*pair) for pair in states)
+            and grads.keys() <= actual.keys()
+            and [grad is None for grad in actual.values()] == [grad is None for grad in expected]
+            and _close([_as_tensor(loss)], [_as_tensor(self.loss)])
+            and _close(find(Tensor, actual.values()), find(Tensor, expected))
+        )
+
+    def _meet(self, tensor: Tensor) -> None:
+        """Note the leaves behind a tensor from outside. A prior that was built outside the model may hide some."""
+        self._seen.add(id(tensor))
+        self._meet_device(tensor.device)
+        if tensor.requires_grad and tensor.is_leaf:
+            self.before.grads.setdefault(tensor, tensor.grad)
+        pending: list[Any] = [tensor.grad_fn]
+        while pending:
+            if (function := pending.pop()) not in self._functions:
+                self._functions.add(function)
+                pending += [source for source, _ in function.next_functions]
+                if hasattr(function, "variable"):
+                    self.before.grads.setdefault(function.variable, function.variable.grad)
+
+    def _meet_device(self, device: torch.device) -> None:
+        if device.type == "cuda":
+            gpu = torch.cuda.current_device() if device.index is None else device.index
+            if gpu not in self.before.gpu_states:
+                self.before.gpu_states[gpu] = torch.cuda.get_rng_state(gpu)
+
+
+def _total(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first + second
+
+
+def _as_tensor(loss: Any) -> Tensor:
+    return torch.as_tensor(loss).detach().cpu().reshape(())
+
+
+def _close(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
+    norms = [float(tensor.norm()) for tensor in expected]
+    # A small gradient is often a difference of large terms, so the others' size gives it some room.
+    room = 1e-4 + 0.01 * _TOLERANCE * sum(norms)
+    return not any(
+        float((got - want).norm()) > _TOLERANCE * norm + room or not torch.equal(got.isfinite(), want.isfinite())
+        for got, want, norm in zip(actual, expected, norms)
+    )

@@ -1,0 +1,247 @@
+"""Arguments, values that Python reads, bad data, and gradients from outside the step."""
+
+import argparse
+import collections
+import copy
+import dataclasses
+import math
+import random
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from compiled.parity import assert_replayed, both_ways, program, rows
+from pyro.infer import Trace_ELBO
+from torch import nn
+
+Pair = collections.namedtuple("Pair", "weight offset")
+
+
+@dataclasses.dataclass
+class Options:
+    weight: float
+    offset: torch.Tensor
+
+
+@pytest.mark.parametrize("kind", [argparse.Namespace, dict, Pair, Options])
+def test_numbers_and_tensors_inside_an_argument_are_followed(kind):
+    def shift(x, options):
+        weight, offset = options.values() if kind is dict else (options.weight, options.offset)
+        return weight * offset
+
+    def step(svi, index):
+        return svi.step(rows(), kind(weight=index / 7, offset=torch.randn(())))
+
+    assert_replayed(lambda: program(shift, step=step))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda epoch: 0.0,
+        lambda epoch: min(1.0, (epoch + 1) / 10),
+        lambda epoch: 0.9**epoch - epoch // 5 + abs(-epoch) % 3,
+        lambda epoch: dist.Normal(epoch, 1.0).mean / 10,
+        lambda epoch: 2.0 if isinstance(epoch, int) and epoch % 2 else -1.0,
+        lambda epoch: [1.0, 2.0][epoch % 2],
+        lambda epoch: np.float64(0.1) * epoch,
+    ],
+)
+def test_the_number_of_the_epoch(use):
+    def build():
+        return program(lambda x, epoch: use(epoch), step=lambda svi, index: svi.step(rows(), index))
+
+    assert_replayed(build, steps=40)
+
+
+@pytest.mark.parametrize(
+    "use", [math.sin, np.sin, lambda value: torch.ones(()).clamp(max=value), lambda v: float(f"{v}")]
+)
+def test_a_number_that_python_must_see_runs_plainly_and_says_so(use):
+    outcome = both_ways(lambda: program(lambda x, t: use(t), step=lambda svi, i: svi.step(rows(), i / 30)))
+    assert len(outcome.reasons) == 1 and "keeps changing" in outcome.reasons[0]
+
+
+def test_a_handful_of_lengths():
+    assert_replayed(lambda: program(step=lambda svi, index: svi.step(rows(3 + index % 5))), steps=300, plain=75)
+
+
+def test_lengths_that_never_repeat_are_named():
+    outcome = both_ways(lambda: program(step=lambda svi, index: svi.step(rows(2 + index))), steps=70)
+    assert outcome.replayed == 0 and len(outcome.reasons) == 1 and "arguments" in outcome.reasons[0]
+
+
+def slope():
+    return pyro.param("slope")
+
+
+@pytest.mark.parametrize(
+    "shift",
+    [
+        lambda x: 1.0 if x.sum() > 0 else -1.0,
+        lambda x: x.max().item() * slope(),
+        lambda x: x.data.mean(),
+        lambda x: x[x > 0].sum() * (len(x[x > 0]) + 1),
+        lambda x: sum((x > 0).long().tolist()) / 2,
+        lambda x: nn.functional.one_hot((x > 0).long(), 2)[0, 0],
+    ],
+)
+def test_values_that_python_reads_are_followed(shift):
+    def step(svi, index):
+        return svi.step(rows() * (1 + torch.rand(())) * (-1) ** (index // 3))
+
+    assert_replayed(lambda: program(shift, step=step))
+
+
+class ThroughNumPy(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, value: value.square())
+    backward = staticmethod(lambda ctx, grad: torch.from_numpy(np.asarray(np.tanh(grad.numpy()))))
+
+
+@pytest.mark.parametrize(
+    "shift, reason",
+    [
+        (lambda x: math.exp(slope().item()), "reads a value that keeps changing"),
+        (lambda x: float(slope().detach().numpy()), "NumPy"),
+        (lambda x: torch.tensor([slope().detach(), x[0]]).sum(), "list of tensors"),
+        (lambda x: ThroughNumPy.apply(slope()), "backward pass calls numpy"),
+        (lambda x: nn.Parameter(slope() * 2).detach(), None),
+        (lambda x: torch.Tensor([slope().detach()]).sum(), None),
+    ],
+)
+def test_values_that_leave_torch(shift, reason):
+    outcome = both_ways(lambda: program(shift))
+    assert reason is None or (reason in outcome.reasons[0] and "test_values.py" in outcome.reasons[0])
+
+
+def test_a_failed_guard_takes_back_draws_and_writes():
+    def build():
+        norm, seen = nn.BatchNorm1d(1), []
+
+        def shift(x):
+            return 1.0 if norm(x[:, None] + torch.randn(6, 1))[0] > -1 else -1.0
+
+        seen += norm.buffers()
+        return program(shift, seen=seen)
+
+    assert both_ways(build).replayed > 15
+
+
+@pytest.mark.parametrize("bad", [math.nan, 2.0, -math.inf])
+def test_bad_data_raises_as_in_svi_and_training_goes_on(bad):
+    def model(x):
+        with pyro.plate("rows", 3), pyro.poutine.mask(mask=torch.tensor([True, True, False])):
+            pyro.sample("x", dist.Bernoulli(logits=pyro.param("logit", torch.zeros(()))), obs=x)
+
+    def step(svi, index):
+        if index % 6 < 5:
+            return svi.step(torch.tensor([1.0, 1.0, 0.0]))
+        with pytest.raises(ValueError, match="support"):
+            svi.step(torch.tensor([1.0, 1.0, bad]))
+
+    assert_replayed(lambda: {"model": model, "guide": lambda x: None, "step": step}, plain=5)
+
+
+def test_a_matrix_that_stops_being_positive_definite_raises():
+    def step(svi, index):
+        if index != 5:
+            return svi.step(rows(), torch.eye(2))
+        with pytest.raises(torch.linalg.LinAlgError):
+            svi.step(rows(), -torch.eye(2))
+
+    assert_replayed(lambda: program(lambda x, matrix: torch.linalg.cholesky(matrix)[1, 0], step=step), plain=2)
+
+
+def test_without_validation_a_nan_loss_gets_pyros_warning():
+    def step(svi, index):
+        if index < 5:
+            return svi.step(rows())
+        with pytest.warns(UserWarning, match="NaN"):
+            return svi.step(rows() * math.nan)
+
+    with pyro.validation_enabled(False):
+        assert both_ways(lambda: program(step=step), steps=6).replayed == 4
+
+
+def test_a_parameter_that_gets_a_gradient_only_sometimes_keeps_its_momentum():
+    def shift(x, used):
+        extra = pyro.param("extra", torch.ones(()))
+        return extra if used else 0.0
+
+    assert_replayed(lambda: program(shift, step=lambda svi, index: svi.step(rows(), index % 3 == 1)), plain=2)
+
+
+def with_penalty(svi, index):
+    if index % 4 == 3:
+        (9 * slope() ** 2).backward()
+    return svi.step(rows())
+
+
+def test_gradients_from_before_the_step_are_kept():
+    assert_replayed(lambda: program(step=with_penalty))
+
+
+class Normalised(Trace_ELBO):
+    def loss_and_grads(self, *args):
+        loss = super().loss_and_grads(*args)
+        nn.utils.clip_grad_norm_([weight for _, weight in pyro.get_param_store().named_parameters()], 1.0)
+        return loss
+
+
+@pytest.mark.parametrize("step", [with_penalty, lambda svi, index: svi.step(rows())])
+def test_a_loss_that_edits_the_gradients(step):
+    assert both_ways(lambda: program(loss=Normalised(), step=step)).replayed >= 12
+
+
+def test_a_weight_outside_the_store_and_behind_a_prior_gathers_its_gradient():
+    def build():
+        weight, seen = torch.ones(2, requires_grad=True), []
+        prior = dist.Normal(weight.expand(3, 2), 1.0)
+        step = lambda svi, index: (svi.step(rows()), seen.append(weight.grad.clone()))[0]  # noqa: E731
+        return program(lambda x: prior.loc.mean(), step=step, seen=seen)
+
+    assert_replayed(build)
+
+
+def test_a_copy_records_for_itself():
+    svi = both_ways(program, steps=4).svi
+    twin = copy.copy(svi)
+    assert [twin.step(rows().double()) for _ in range(3)] and twin.replayed_steps == svi.replayed_steps + 2
+
+
+MOVES = [
+    lambda a, b: a + b,
+    lambda a, b: -a + b * 1,
+    lambda a, b: (a - (-b)) / 1,
+    lambda a, b: a * b.tanh(),
+    lambda a, b: torch.where(a > 0, a, b),
+    lambda a, b: a.t().contiguous().t() + 0,
+    lambda a, b: a.t(),
+    lambda a, b: a[:1].expand(3, 3),
+    lambda a, b: a[1, 1].expand(3, 3).sigmoid(),
+    lambda a, b: a.sum(1, keepdim=True).expand(3, 3) ** 2 / 9,
+    lambda a, b: a.reshape(9, 1).sum(1).view(3, 3),
+    lambda a, b: a[None].permute(2, 0, 1).squeeze(1),
+    lambda a, b: a.clone().mul_(2).add_(b),
+    lambda a, b: torch.zeros_like(a).index_add_(0, torch.tensor([2, 0, 0]), b),
+    lambda a, b: torch.ones_like(a) * b.detach(),
+    lambda a, b: a @ b / 3,
+    lambda a, b: a + torch.randn(3),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rewrites_keep_the_result_of_a_random_program(seed):
+    choose = random.Random(seed)
+    plan = [(choose.choice(MOVES), choose.randrange(size), choose.randrange(size)) for size in range(3, 23)]
+
+    def shift(x):
+        weight = pyro.param("weight", lambda: torch.randn(3, 3) / 2)
+        values = [weight, weight[0].expand(3, 3), x[:3, None].expand(3, 3)]
+        for move, first, second in plan:
+            values.append(move(values[first], values[second]))
+        return sum((value * x[3:]).sin().mean() for value in values)
+
+    assert_replayed(lambda: program(shift, step=lambda svi, index: svi.step(torch.randn(6))), steps=4)
