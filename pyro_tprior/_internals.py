@@ -4,16 +4,19 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from operator import attrgetter
+from types import CodeType
 from typing import Any
 
 import pyro
 import torch
-from pyro.infer import Trace_ELBO
-from pyro.infer.autoguide import AutoGuide
+from pyro.infer import Trace_ELBO, TraceMeanField_ELBO
+from pyro.infer.autoguide import AutoContinuous, AutoGuide, AutoNormal
 from pyro.optim.dct_adam import DCTAdam
 from pyro.poutine.guide import GuideMessenger
 from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
+from torch.distributions import biject_to
 from torch.distributions.constraints import Constraint
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 from torch.utils import _pytree
@@ -26,7 +29,8 @@ _SCRATCH = (
     (AutoGuide, ("plates", "prototype_trace")),  # The prototype is large, and fixed once the parameters exist.
     (GuideMessenger, ("trace", "upstream_values")),
     (torch.distributions.Transform, ("_cached_x_y", "_inv", "_cached_log_scale", "_cached_logDetJ")),
-    (torch.distributions.Transform, ("_cache_log_detJ", "_cached_A")),
+    (torch.distributions.Transform, ("_cache_log_detJ", "_cached_log_df_inv_dx")),
+    (torch.distributions.Transform, ("_cached_A", "_cached_C", "_cached_T_C", "_cached_W_pre")),
     (torch.distributions.Distribution, ("_draw", "_noise", "_has_graph")),
 )
 
@@ -55,6 +59,10 @@ def handlers() -> list[Any]:
 def stored(name: str) -> Tensor | None:
     """The unconstrained tensor that the param store holds under a name."""
     return pyro.get_param_store()._params.get(name)
+
+
+def stored_constraint(name: str) -> Constraint:
+    return pyro.get_param_store()._constraints[name]
 
 
 def store(name: str, unconstrained: Tensor, constraint: Constraint) -> None:
@@ -95,6 +103,11 @@ def reads_subsample_notes(optim: Any, param: Tensor) -> bool:
     return hasattr(param, "_pyro_subsample") and getattr(optim, "pt_optim_constructor", None) is DCTAdam
 
 
+def samples_missing_kls(code: CodeType) -> bool:
+    """Whether this is where `TraceMeanField_ELBO` asks for a KL, and samples it if there is none."""
+    return code is TraceMeanField_ELBO._differentiable_loss_particle.__code__
+
+
 def warns_if_not_finite(module: str, function: str) -> bool:
     """Whether this function of Pyro's reads a tensor's value just to warn that it is not finite."""
     return module == "pyro.util" and function in ("warn_if_nan", "warn_if_inf")
@@ -103,6 +116,19 @@ def warns_if_not_finite(module: str, function: str) -> bool:
 def drops_impossible_terms(module: str, function: str) -> bool:
     """Whether this is where `TraceEnum_ELBO` selects the terms of positive probability, only to sum them."""
     return (module, function) == ("pyro.infer.util", "compute_expectation")
+
+
+def autoguide_locs(guide: AutoNormal) -> dict[str, tuple[Tensor, int]]:
+    """Each site's whole location, whatever plates are active, and its number of event dimensions."""
+    return {
+        name: (attrgetter(f"{name}_unconstrained")(guide.locs).detach(), event_dim)
+        for name, event_dim in guide._event_dims.items()
+    }
+
+
+def autoguide_values(guide: AutoContinuous, latent: Tensor) -> dict[str, Tensor]:
+    """The sites' values that one unconstrained vector stands for."""
+    return {site["name"]: biject_to(site["fn"].support)(part) for site, part in guide._unpack_latent(latent)}
 
 
 class WatchedELBO(Trace_ELBO):
@@ -208,6 +234,11 @@ def has_hooks(module: nn.Module) -> bool:
 def below_autograd() -> AbstractContextManager:
     """Skip all autograd bookkeeping, like `inference_mode`, but give ordinary tensors."""
     return torch._C._AutoDispatchBelowADInplaceOrView()
+
+
+def without_overrides() -> AbstractContextManager:
+    """Skip Python's overrides of torch's functions, such as the one behind `torch.set_default_device`."""
+    return torch._C.DisableTorchFunction()
 
 
 def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:

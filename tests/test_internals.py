@@ -79,3 +79,45 @@ def test_onednn_product():
     bias, left, right = torch.randn(5), torch.randn(3, 4), torch.randn(4, 5)
     for layout in (right, right.t().contiguous().t()):
         torch.testing.assert_close(internals.onednn_addmm(bias, left, layout), left @ right + bias)
+
+
+def test_settings_follow_validation():
+    with pyro.validation_enabled(True):
+        on = internals.settings()
+    with pyro.validation_enabled(False):
+        assert on[:4] == (True,) * 4 and internals.settings()[:4] == (False,) * 4
+
+
+def test_hooks_on_tensors_modules_and_optimisers_are_found():
+    weight, first, second = torch.zeros(1, requires_grad=True), lambda *_: None, lambda *_: None
+    adam = torch.optim.Adam([weight])
+    assert not (
+        internals.gradient_hooks(weight) or internals.has_step_hooks(adam) or any(internals.global_module_hooks())
+    )
+    weight.register_hook(first)
+    weight.register_post_accumulate_grad_hook(second)
+    adam.register_step_post_hook(first)
+    with nn.modules.module.register_module_forward_hook(first):
+        assert any(internals.global_module_hooks())
+    assert internals.gradient_hooks(weight) == [first, second] and internals.has_step_hooks(adam)
+
+
+def test_an_operator_s_quicker_forms():
+    op, one = torch.ops.aten.exp.default, torch.ones(1)
+    assert internals.bindings(op) == [torch.Tensor.exp, torch.exp] and internals.unwrapped(op)(one) == one.exp()
+
+
+def test_the_functions_of_pyro_that_are_known_by_name_exist():
+    known = {
+        internals.warns_if_not_finite: [pyro.util.warn_if_nan, pyro.util.warn_if_inf],
+        internals.drops_impossible_terms: [pyro.infer.util.Dice.compute_expectation],
+    }
+    assert all(knows(each.__module__, each.__name__) for knows, functions in known.items() for each in functions)
+    assert all(hasattr(torch, name) for name in internals.READS_LENGTHS)
+
+
+def test_a_plate_leaves_its_subsample_for_the_optimiser():
+    with pyro.plate("rows", 4, subsample_size=2):
+        pyro.param("a", torch.zeros(4), event_dim=0)
+    assert internals.reads_subsample_notes(pyro.optim.DCTAdam({}), internals.stored("a"))
+    assert not internals.reads_subsample_notes(pyro.optim.Adam({}), internals.stored("a"))

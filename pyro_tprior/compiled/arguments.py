@@ -4,6 +4,7 @@ import copy
 from argparse import Namespace
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from enum import Enum
 from numbers import Number
@@ -16,6 +17,8 @@ from torch import Tensor, nn
 
 from .graph import Layout
 from .guards import NotStaticError
+from .names import has_only_a_dict, is_library
+from .slots import Slot
 
 _NUMBERS = (int, float, np.float64, np.int64)
 _VALUES = (type(None), str, bytes, Number, np.generic, Enum, range, torch.dtype, torch.device, torch.Size)
@@ -24,27 +27,44 @@ _MAX_DEPTH = 8
 
 
 class Arguments:
-    """Looks inside tuples, lists, dicts, namespaces and dataclasses. Any other object is known by its identity."""
+    """Looks inside tuples, lists, dicts, namespaces and records. Any other object is known by its identity.
 
-    def __init__(self, args: tuple, kwargs: dict[str, Any]) -> None:
-        self.args, self.kwargs = args, kwargs
+    The values in the `followed` slots count as further arguments.
+    """
+
+    def __init__(self, args: tuple, kwargs: dict[str, Any], followed: tuple[Slot, ...] = ()) -> None:
+        self.args, self.kwargs, self.followed = args, kwargs, followed
         self.tensors: list[Tensor] = []
         self.numbers: list[Any] = []
         self.objects: list[Any] = []
         self.key = (*map(self._key, args), self._key(kwargs) if kwargs else None)
+        self.own_numbers = len(self.numbers)
+        self.key += tuple((slot, self._key(slot.read())) for slot in followed)
 
     def inputs(self, lifted: Sequence[int]) -> list[Any]:
         """A graph's arguments: every tensor, then the numbers at these positions."""
         return self.tensors + [self.numbers[position] for position in lifted]
 
-    def replaced(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> tuple[tuple, dict[str, Any]]:
-        """A copy of the positional and keyword arguments that holds these tensors and numbers."""
+    @contextmanager
+    def replaced(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Iterator[tuple[tuple, dict[str, Any]]]:
+        """A copy of the arguments that holds these tensors and numbers. The slots hold theirs for a while."""
         supplies = iter(tensors), iter(numbers)
-        return _rebuild(self.args, *supplies), _rebuild(self.kwargs, *supplies)
+        copies = _rebuild(self.args, *supplies), _rebuild(self.kwargs, *supplies)
+        originals = {slot: slot.read() for slot in self.followed}
+        try:
+            stand_ins = {slot: _rebuild(value, *supplies) for slot, value in originals.items()}
+            for slot, value in stand_ins.items():
+                slot.write(value)
+            yield copies
+            if any(slot.read() is not value for slot, value in stand_ins.items()):
+                raise NotStaticError("it assigns to Python state that also changes from outside")
+        finally:
+            for slot, value in originals.items():
+                slot.write(value)
 
     def were_changed(self) -> bool:
         """Whether a container among them was written to since this object was made."""
-        now = Arguments(self.args, self.kwargs)
+        now = Arguments(self.args, self.kwargs, self.followed)
         same_tensors = all(old is new for old, new in zip(self.tensors, now.tensors))
         return not (now.key == self.key and same_tensors and now.numbers == self.numbers)
 
@@ -77,8 +97,17 @@ def _items(value: Any) -> Any:
         return enumerate(value)
     if kind in _DICTS:
         return value.items()
-    is_record = is_dataclass(kind) and hasattr(value, "__dict__") and not callable(value)
-    return vars(value).items() if is_record or kind in (Namespace, SimpleNamespace) else None
+    return vars(value).items() if kind in (Namespace, SimpleNamespace) or _is_record(value) else None
+
+
+def _is_record(value: Any) -> bool:
+    """A dataclass, or another plain object that holds nothing but data."""
+    if callable(value) or not has_only_a_dict(type(value)):
+        return False
+    is_data = (
+        isinstance(item, _VALUES) or (type(item) is Tensor and not item.requires_grad) for item in vars(value).values()
+    )
+    return is_dataclass(value) or (not is_library(type(value).__module__) and all(is_data))
 
 
 def _rebuild(value: Any, tensors: Iterator[Tensor], numbers: Iterator[Any]) -> Any:

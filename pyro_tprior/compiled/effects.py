@@ -16,7 +16,7 @@ from .guards import frames
 _OUTPUT = frozenset({"print", "open", "input", "write", "writelines", "send", "sendall", "execute"})
 _CLOCKS = frozenset({"now", "utcnow", "today"})
 _SEEDS = frozenset({"manual_seed", "seed", "set_state"})
-_NAMES = _OUTPUT | _CLOCKS | _SEEDS | {"numpy", "tolist"}
+_NAMES = _OUTPUT | _CLOCKS | _SEEDS | {"numpy", "tolist", "warn"}
 _SYSTEM = frozenset({"time", "posix", "nt"})
 _LOG = logging.Logger.handle.__code__
 

@@ -130,4 +130,4 @@ def substitute(kind: Any, function: Callable, value: Any) -> Any:
 
 
 def storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return tensor.untyped_storage().data_ptr() if tensor.layout == torch.strided else id(tensor)

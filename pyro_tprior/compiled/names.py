@@ -1,4 +1,4 @@
-"""Which globals and attributes a piece of code can touch, read from its bytecode."""
+"""Which globals and attributes a piece of code can touch, and whose code it is."""
 
 import dis
 import sys
@@ -18,8 +18,17 @@ class Names(NamedTuple):
     imports: frozenset[str]
 
 
+class _Plain:
+    pass
+
+
 def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def has_only_a_dict(kind: type) -> bool:
+    """Whether instances keep all their state in `__dict__`: no slots, and no base written in C."""
+    return kind.__dictoffset__ != 0 and kind.__basicsize__ <= _Plain.__basicsize__ and not kind.__itemsize__
 
 
 @lru_cache(maxsize=4096)

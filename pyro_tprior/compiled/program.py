@@ -16,10 +16,8 @@ from .arguments import Arguments
 from .graph import Recording
 from .guards import GuardError, NotStaticError, expect
 from .recording import record
-from .state import Snapshot
+from .state import GEOMETRY, Snapshot
 from .trial import Checkpoint, Trial
-
-_GEOMETRY = operator.attrgetter("requires_grad", "shape")
 
 
 class Program:
@@ -71,7 +69,7 @@ class Program:
     def mismatch(self, arguments: Arguments) -> str | None:
         """Why this graph does not fit the next step, if it does not. Python state is checked apart."""
         if any(arguments.numbers[index] != number for index, number in self._pinned.items()):
-            return "its Python code needs the value of a number among its arguments, which keeps changing"
+            return "its Python code needs the value of a number that keeps changing"
         if any(module.training != mode for module, mode in self.recording.modes.items()):
             return "its modules keep changing between train and eval mode"
         if any(leaf.grad is not None and leaf.grad.any() for leaf in self.recording.inspected):
@@ -123,10 +121,9 @@ class Program:
     def _look_around(self) -> list[Any]:
         return [
             internals.settings(),
-            len(pyro.get_param_store()) if self.recording.inspected else None,
             [leaf.grad is None for leaf in self.recording.inspected],
             list(map(Tensor.data_ptr, self._tensors)),
-            list(map(_GEOMETRY, self._tensors)),
+            list(map(GEOMETRY, self._tensors)),
             list(map(internals.gradient_hooks, self.recording.leaves)),
         ]
 
@@ -135,15 +132,14 @@ class Program:
             count, numbers = len(arguments.tensors), list(arguments.numbers)
             for position, symbol in zip(self.lifted, stand_ins[count:]):
                 numbers[position] = symbol
-            args, kwargs = arguments.replaced(stand_ins[:count], numbers)
-            with poutine.trace(param_only=True):
+            with arguments.replaced(stand_ins[:count], numbers) as (args, kwargs), poutine.trace(param_only=True):
                 return svi.loss_and_grads(svi.model, svi.guide, *args, **kwargs)
 
         checked = self.state is not None
         trial.before.restore()
         try:
             with nullcontext() if checked else pyro.validation_enabled(False):
-                return record(step, arguments.inputs(self.lifted), trial.leaves, follows_items, checks_loss=checked)
+                return record(step, arguments.inputs(self.lifted), trial.leaves, follows_items, validates=checked)
         finally:
             # Storing an argument changes nothing in a trial that repeats it, but here it leaves a stand-in behind.
             if self.state is not None and (changed := self.state.changed()):

@@ -17,11 +17,12 @@ _FROM_PYTHON = ("tensor", "as_tensor", "new_tensor", "asarray")
 
 
 def record(
-    step: Callable[[list[Any]], Any], example: list[Any], leaves: list[Tensor], follows_items: bool, checks_loss: bool
+    step: Callable[[list[Any]], Any], example: list[Any], leaves: list[Tensor], follows_items: bool, validates: bool
 ) -> Recording:
     """Record `step`, which takes stand-ins for the `example` tensors and numbers, runs backward, and gives the loss.
 
     It overwrites the gradients of `leaves`. Without `follows_items`, only Pyro's own `.item()` gives a symbol.
+    With `validates`, the graph also checks that the loss is finite and that each factorisation succeeded.
     """
     recorder = Recorder(example)
     calls = _PythonCalls(recorder, follows_items, {leaf for leaf in leaves if leaf.grad is not None})
@@ -33,11 +34,12 @@ def record(
         loss = recorder.read(loss)
     if not isinstance(loss, (int, float)):
         raise NotStaticError(f"its loss is a {type(loss).__name__}, not a number")
-    if checks_loss and type(loss) is Symbol:
+    if validates and type(loss) is Symbol:
         recorder.assume((loss - loss).node, 0, "its loss is not finite")  # type: ignore[operator]
     grads = {leaf: recorder.node(leaf.grad) for leaf in leaves if leaf.grad is not None}
     outputs = [loss.node if type(loss) is Symbol else loss, *grads.values()]
-    graph = Graph(recorder.arguments, recorder.nodes, outputs).pruned()
+    nodes = [node for node in recorder.nodes if validates or node.op is not internals.check_factorisation]
+    graph = Graph(recorder.arguments, nodes, outputs).pruned()
     return Recording(graph, example, recorder.captured, recorder.finish(), list(grads), calls.inspected, modes)
 
 

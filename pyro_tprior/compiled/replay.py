@@ -70,7 +70,7 @@ def _as_replay(function: Callable[..., Sequence[Any]], numbers_on: torch.device 
     torch.empty(_HEAP_BLOCK_BYTES, dtype=torch.uint8, device="cpu")
 
     def replay(arguments: Sequence[Any]) -> Sequence[Any]:
-        with internals.below_autograd():
+        with internals.below_autograd(), internals.without_overrides():
             return function(*(arguments if numbers_on is None else _as_tensors(arguments, numbers_on)))
 
     return replay

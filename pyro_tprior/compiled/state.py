@@ -12,16 +12,17 @@ import sys
 import weakref
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextvars import ContextVar
 from enum import Enum
-from functools import partial
 from itertools import compress
 from numbers import Number
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pyro
 import torch
 from pyro.infer import SVI
 from pyro.optim import PyroOptim
@@ -30,12 +31,15 @@ from torch import Tensor
 
 from .. import _internals as internals
 from .guards import NotStaticError
-from .names import REFLECTION, is_library, names_in, names_known_to_bases
+from .names import REFLECTION, has_only_a_dict, is_library, names_in, names_known_to_bases
+from .slots import Cell, Slot
 
 _VALUES = (type(None), str, bytes, Number, np.generic, Enum, range, PurePath, re.Pattern)
 _VALUES += (torch.dtype, torch.device, torch.Size, np.dtype)  # type: ignore[assignment]
-_OPAQUE = (io.IOBase, CodeType, SVI, PyroOptim, ParamStoreDict)
-_WRAPPERS = (partial, staticmethod, classmethod, property, set, deque)
+_OPAQUE = (io.IOBase, CodeType, ParamStoreDict)
+# They change at every step, so only what the program names of them counts.
+_TRAINERS = (SVI, PyroOptim, torch.optim.Optimizer)
+GEOMETRY = operator.attrgetter("requires_grad", "shape")
 _MAX_SIZE = 200_000
 _BYTES_A_SLOT = 256  # Comparing this much of an array costs about as much as comparing one attribute.
 _MISSING = object()
@@ -45,29 +49,35 @@ _CLASS_CHORES = frozenset({"__dict__", "__weakref__", "__doc__", "__module__", "
 class Snapshot:
     """Walks from `roots`, a dict by name, on construction. Tensors count by identity: a graph reads their values anew.
 
+    The `followed` slots are left out, because their values are passed to the graph like arguments.
+
     Attributes:
         fingerprint: Equal for two snapshots of equal state.
         size: The cost of `holds`, in attributes.
     """
 
-    def __init__(self, roots: dict[str, Any]) -> None:
+    def __init__(self, roots: dict[str, Any], followed: Collection[Slot] = ()) -> None:
         self.fingerprint: list[Any] = []
         self.size = 0
-        self._roots = roots
+        self._roots, self._followed = roots, followed
         self._labels: list[str] = []  # Where each part of the fingerprint was found.
         self._visited: dict[int, tuple[int, Any]] = {}
         self._pending = deque(roots.items())
         self._names: set[str] = set()
-        self._unnamed: list[tuple[str, Any, dict[str, Any]]] = []  # Attributes that no code has named so far.
+        self._unnamed: list[tuple[str, Any, dict[str, Any], bool]] = []  # Attributes that no code has named so far.
         self._slots: list[tuple[Any, Any, Any]] = []
         self._sized: list[Any] = []
+        self._tensors: list[Tensor] = []
         self._probes: list[tuple[Callable[[Any], Any], Any, Any]] = []
         while self._pending:
             while self._pending:
                 self._visit(*self._pending.popleft())
             self._watch_newly_named()
+        if "get_param_store" in self._names or id(pyro.get_param_store()) in self._visited:
+            self._probe("the param store", list, pyro.get_param_store())
         self._holders, self._keys, self._values = ([slot[part] for slot in self._slots] for part in range(3))
         self._lengths = list(map(len, self._sized))
+        self._geometry = list(map(GEOMETRY, self._tensors))
         self._unnamed.clear()
 
     def holds(self) -> bool:
@@ -75,6 +85,7 @@ class Snapshot:
         try:
             return (
                 list(map(len, self._sized)) == self._lengths
+                and list(map(GEOMETRY, self._tensors)) == self._geometry
                 and all(map(_are_equal, *self._replaced()))
                 and all(read(source) == seen for read, source, seen in self._probes)
             )
@@ -90,12 +101,17 @@ class Snapshot:
 
     def changed(self) -> str | None:
         """The name of the first thing that differs now, if any does."""
-        return None if self.holds() else self.difference(Snapshot(self._roots))
+        return None if self.holds() else self.difference(Snapshot(self._roots, self._followed))
+
+    def moved(self) -> list[Slot]:
+        """The slots that now hold another number, or another tensor of data, than they did."""
+        slots = ((Slot(holder, key), old) for holder, key, old in self._slots if isinstance(holder, (dict, Cell)))
+        return [slot for slot, old in slots if _is_data(old) and _is_other_data(slot.read(), old)]
 
     def restore(self) -> None:
         """Put back the items, attributes and variables that were replaced."""
         for holder, key, value in self._slots:
-            if isinstance(holder, (dict, _Cell)) and holder.get(key, _MISSING) is not value:
+            if isinstance(holder, (dict, Cell)) and holder.get(key, _MISSING) is not value:
                 holder[key] = value
 
     def _replaced(self) -> tuple[Iterator, Iterator]:
@@ -112,6 +128,9 @@ class Snapshot:
             raise NotStaticError(f"it can reach too much Python state to check at each step ({label})")
 
     def _watch(self, label: str, holder: Any, key: Any) -> None:
+        if self._followed and Slot(holder, key) in self._followed:
+            self._note(label, (label, Slot(holder, key)))
+            return
         self._slots.append((holder, key, value := holder[key]))
         self._pending.append((label, value))
 
@@ -128,7 +147,7 @@ class Snapshot:
         by_identity = isinstance(value, (Tensor, type, ModuleType, *_OPAQUE))
         self._note(label, (label, type(value), id(value) if by_identity else None))
         if isinstance(value, Tensor):
-            self._pending.extend((f"a hook on {label}", hook) for hook in internals.gradient_hooks(value))
+            self._visit_tensor(label, value)
         elif isinstance(value, FunctionType):
             self._visit_function(label, value)
         elif isinstance(value, MethodType):
@@ -144,17 +163,24 @@ class Snapshot:
             self._visit_object(label, value)
         return None
 
+    def _visit_tensor(self, label: str, tensor: Tensor) -> None:
+        self._tensors.append(tensor)
+        self._note(label, GEOMETRY(tensor))
+        self._pending.extend((f"a hook on {label}", hook) for hook in internals.gradient_hooks(tensor))
+        own = {name: None for name in vars(tensor) if name != "unconstrained" and not name.startswith("_pyro")}
+        self._unnamed.append((label, vars(tensor), own, True))
+
     def _visit_function(self, label: str, function: FunctionType) -> None:
         code, scope = function.__code__, function.__globals__
         self._note(label, code)
         self._pending.extend([(label, function.__defaults__), (label, function.__kwdefaults__)])
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             if name != "__class__":
-                self._watch(name, _Cell(cell), None)
+                self._watch(name, Cell(cell), None)
         if is_library(scope.get("__name__")):
             return
         names = names_in(code)
-        self._names |= names.attributes
+        self._names |= names.attributes | (names.globals & {"get_param_store"})
         self._watch_by_name(label, vars(function))
         self._pending.extend((name, sys.modules.get(name)) for name in sorted(names.imports))
         if "globals" in names.globals:
@@ -182,6 +208,11 @@ class Snapshot:
             self._probe(label, lambda log: (log.getEffectiveLevel(), log.disabled, log.manager.disable), value)
         elif isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
             self._probe(label, _generator_state, value)
+        elif isinstance(value, ContextVar):
+            self._probe(label, lambda variable: id(variable.get(None)), value)
+            self._pending.append((label, value.get(None)))
+        elif isinstance(value, _TRAINERS):
+            self._unnamed.append((label, vars(value), dict.fromkeys(vars(value)), False))
         elif isinstance(value, weakref.ref):
             self._pending.append((label, value()))
         elif isinstance(value, Iterator):
@@ -195,7 +226,7 @@ class Snapshot:
         attributes = _attributes(value)
         if isinstance(value, (dict, list, tuple)):
             self._visit_items(label, value)
-        elif attributes is None or isinstance(value, _WRAPPERS) or getattr(kind, "__slots__", None):
+        elif not has_only_a_dict(kind):
             parts = _parts(value)
             self._probes.append((_part_identities, value, list(map(id, parts))))
             self._visited[id(parts)] = -1, parts
@@ -230,32 +261,22 @@ class Snapshot:
                 self._watch(f"{label}.{name}", attributes, name)
             elif name not in skipped and not str(name).startswith("__"):
                 rest[name] = None
-        self._unnamed.append((label, attributes, rest))
+        self._unnamed.append((label, attributes, rest, True))
 
     def _watch_newly_named(self) -> None:
         everything = not self._names.isdisjoint(REFLECTION)
-        for label, attributes, rest in self._unnamed:
-            for name in [name for name in rest if everything or name in self._names]:
+        for label, attributes, rest, reflects in self._unnamed:
+            for name in [name for name in rest if (everything and reflects) or name in self._names]:
                 del rest[name]
                 self._watch(f"{label}.{name}", attributes, name)
 
 
-class _Cell:
-    """A closure's variable, behind the interface of a dict."""
+def _is_data(value: Any) -> bool:
+    return type(value) in (int, float, np.float64) or (type(value) is Tensor and not value.requires_grad)
 
-    def __init__(self, cell: CellType) -> None:
-        self.cell = cell
 
-    def get(self, key: None, default: Any = None) -> Any:
-        try:
-            return self.cell.cell_contents
-        except ValueError:  # It has not been assigned yet.
-            return None
-
-    __getitem__ = get
-
-    def __setitem__(self, key: None, value: Any) -> None:
-        self.cell.cell_contents = value
+def _is_other_data(new: Any, old: Any) -> bool:
+    return _is_data(new) and new is not old and not _are_equal(old, new)
 
 
 def _are_equal(old: Any, new: Any) -> bool:

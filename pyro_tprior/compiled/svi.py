@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from .. import _internals as internals
 from . import budget
 from .arguments import Arguments
+from .graph import storage
 from .guards import GuardError, NotStaticError, frames
 from .program import Program
+from .slots import Slot
 from .state import Snapshot
 from .trial import Trial
 from .update import update
@@ -26,7 +28,10 @@ RECHECK_EVERY = 1024
 _EARLY_RECHECKS = (1, 16, 128)
 _MAX_SIGNATURES = 64
 _MAX_PROGRAMS = 16
-_MAX_SILENT_STEPS = 200
+_MAX_FOLLOWED = 32
+_PAID_AFTER_STEPS = 128
+# Past these counts of plain steps, a warning says why they are plain.
+_MAX_SILENT_STEPS, _MAX_NEW_IN_A_ROW = 200, 12
 # A plain step costs about as much as checking this many attributes, for each operator that it runs.
 _STATE_PER_OPERATOR = 200
 
@@ -96,7 +101,8 @@ class CompiledSVI(SVI):
         self.replayed_steps = 0
         self._signatures: dict[Hashable, _Signature] = {}
         self._budget = budget.Budget()
-        self._postponed = 0
+        self._followed: tuple[Slot, ...] = ()  # Python state that changes often, and is passed like arguments.
+        self._postponed = self._new_in_a_row = 0
         self._warned: set[str] = set()
 
     def step(self, *args: Any, **kwargs: Any) -> float:
@@ -112,12 +118,12 @@ class CompiledSVI(SVI):
         return torch.scalar_tensor(loss, dtype=torch.float64, device="cpu") if is_read else loss
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_signatures": {}}  # A copy must record its own tensors.
+        return vars(self) | {"_signatures": {}, "_followed": ()}  # A copy must record its own tensors.
 
     def _step(self, args: tuple, kwargs: dict[str, Any]) -> Any:
         replayed = self.replayed_steps
         try:
-            loss = self._replay_or_record(Arguments(args, kwargs))
+            loss = self._replay_or_record(Arguments(args, kwargs, self._followed))
         except NotStaticError as reason:
             self._warn(str(reason))
             loss = None
@@ -141,6 +147,11 @@ class CompiledSVI(SVI):
                 self._miss(signature, program, "")
             elif (loss := self._replay(signature, program, arguments)) is not None:
                 return loss
+        if self._follows_more(outdated):
+            arguments = Arguments(arguments.args, arguments.kwargs, self._followed)
+            self._signatures.clear()
+            signature, outdated = self._signature(arguments), []
+            signature.wait = 0
         if signature.wait > 0:
             signature.wait -= 1
             return None
@@ -151,15 +162,25 @@ class CompiledSVI(SVI):
             return None
         return self._record(signature, arguments, outdated)
 
+    def _follows_more(self, outdated: list[Program]) -> bool:
+        """Start to follow the numbers and tensors whose change ended a recording before it had paid."""
+        young = (program.state for program in outdated if program.state and program.steps < _PAID_AFTER_STEPS)
+        moved = dict.fromkeys(slot for state in young for slot in state.moved())
+        if not 0 < len(moved) <= _MAX_FOLLOWED - len(self._followed):
+            return False
+        self._followed += tuple(moved)
+        return True
+
     def _signature(self, arguments: Arguments) -> _Signature:
         """Look a signature up, and forget the one unused for longest when there are too many."""
         key = arguments.key, self.recheck and (id(self.model), id(self.guide), id(self.loss_and_grads))
-        signature = self._signatures.pop(key, None) or _Signature(arguments, wait=self.plain_steps)
-        self._signatures[key] = signature
+        known = self._signatures.pop(key, None)
+        signature = self._signatures[key] = known or _Signature(arguments, wait=self.plain_steps)
         if len(self._signatures) > _MAX_SIGNATURES:
-            forgotten = self._signatures.pop(next(iter(self._signatures)))
-            if not forgotten.programs:
-                self._warn("its arguments keep changing in shape, in type or in the objects that they are")
+            del self._signatures[next(iter(self._signatures))]
+        self._new_in_a_row = 0 if known else self._new_in_a_row + 1
+        if self._new_in_a_row == _MAX_NEW_IN_A_ROW and self.plain_steps:
+            self._warn("its arguments keep changing in shape or type, or are new objects at each step")
         return signature
 
     def _replay(self, signature: _Signature, program: Program, arguments: Arguments, trial: Trial | None = None) -> Any:
@@ -225,6 +246,7 @@ class CompiledSVI(SVI):
         self._budget.spend(budget.RECORDING)
         first = signature.arguments.numbers
         signature.varying |= {index for index, number in enumerate(arguments.numbers) if number != first[index]}
+        signature.varying.update(range(arguments.own_numbers, len(first)))
         try:
             program = Program(self, arguments, trial, state, sorted(signature.varying))
             if state is not None and state.size > 5000 + _STATE_PER_OPERATOR * len(program.recording.graph.nodes):
@@ -243,7 +265,7 @@ class CompiledSVI(SVI):
             hook for _, each in pyro.get_param_store().named_parameters() for hook in internals.gradient_hooks(each)
         ]
         roots = {"model": self.model, "guide": self.guide, "loss": self.loss_and_grads, "arguments": arguments.objects}
-        return Snapshot(roots | {"hooks": hooks + internals.global_module_hooks()})
+        return Snapshot(roots | {"hooks": hooks + internals.global_module_hooks()}, set(arguments.followed))
 
     def _trial(self, arguments: Arguments, state: Snapshot | None, watches_effects: bool) -> tuple[Trial, str | None]:
         """Start a plain step. The second result says why running it again would do harm, if it would."""
@@ -251,9 +273,13 @@ class CompiledSVI(SVI):
         trial = Trial(
             lambda: self.loss_and_grads(self.model, self.guide, *arguments.args, **arguments.kwargs), watches_effects
         )
+        written = {storage(tensor) for tensor, _ in trial.before.values}
         for name, tensor in pyro.get_param_store().named_parameters():
-            if tensor is not entries.get(name) and not isinstance(tensor, nn.Parameter):
+            # Showing the store a module's weight is harmless, unless the weight was set on the way.
+            if tensor is not entries.get(name) and (not isinstance(tensor, nn.Parameter) or storage(tensor) in written):
                 return trial, f"it creates or replaces an entry of the param store ({name})"
+        if any(leaf.grad is not None and leaf.grad.is_sparse for leaf in trial.leaves):
+            return trial, "a gradient is sparse"
         if any(internals.reads_subsample_notes(self.optim, param) for param in trial.params):
             return trial, "its optimiser reads each step's subsample"
         try:

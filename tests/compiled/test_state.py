@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextvars
 import cProfile
 import ctypes
 import functools
@@ -12,6 +13,7 @@ import random
 import re
 import time
 import types
+import warnings
 
 import numpy as np
 import pyro
@@ -66,7 +68,11 @@ def in_an_attribute(holder, name="value", read=lambda holder: holder.value, wrap
 
 
 def in_an_item(container, key):
-    return lambda: float(container[key]), lambda new: container.__setitem__(key, new)
+    return lambda: container[key], lambda new: container.__setitem__(key, new)
+
+
+def note_in_store(new):
+    pyro.param(f"note{new}", torch.zeros(()))
 
 
 def in_a_hook():
@@ -99,6 +105,11 @@ PLACES = {
     "list": lambda: in_an_item([0], 0),
     "deque": lambda: in_an_item(collections.deque([0]), 0),
     "array": lambda: in_an_item(np.zeros(3), 1),
+    "on a tensor": lambda: in_an_attribute(torch.zeros(())),
+    "shape": lambda: in_an_attribute(torch.zeros(1), "data", len, lambda new: torch.zeros(int(new))),
+    "optimiser": lambda: in_an_attribute(pyro.optim.SGD({}), "pt_optim_args", lambda own: own.pt_optim_args),
+    "context": lambda: ((variable := contextvars.ContextVar("shift")).get, variable.set),
+    "store": lambda: (lambda: sum("note" in name for name in pyro.get_param_store()), note_in_store),
     "hook": in_a_hook,
     "prior": in_a_prior,
     "environment": in_the_environment,
@@ -135,13 +146,35 @@ def test_state_that_the_program_does_not_name_may_change_freely():
     assert_replayed(build, steps=40)
 
 
-def test_state_that_changes_at_every_step_is_named():
+@pytest.mark.parametrize("place", ["closure", "global", "property", "namespace", "tensor", "dict", "prior"])
+def test_a_number_or_a_tensor_that_changes_at_every_step(place):
+    def build():
+        read, write = PLACES[place]()
+        return program(lambda x: read(), step=lambda svi, index: write(index / 9) or svi.step(rows()))
+
+    outcome = both_ways(build)
+    if place == "prior":  # A whole new object each time needs a new recording each time.
+        assert len(outcome.reasons) == 1 and "priors['shift']" in outcome.reasons[0]
+    else:
+        assert outcome.replayed == 23 and not outcome.reasons
+
+
+def test_a_followed_number_that_the_program_starts_to_change():
     def build():
         holder = Holder()
-        return program(lambda x: holder.own, step=lambda svi, i: setattr(holder, "own", i / 9) or svi.step(rows()))
 
-    (reason,) = both_ways(build).reasons
-    assert "holder.own" in reason
+        def shift(x):
+            if holder.own > 8:
+                holder.own += 1
+            return holder.own / 9
+
+        def step(svi, index):
+            holder.own += 1.0
+            return svi.step(rows()), holder.own
+
+        return program(shift, step=step)
+
+    assert both_ways(build).replayed == 7
 
 
 def counting(seen):
@@ -171,6 +204,7 @@ EFFECTS = {
     "random module": lambda seen: lambda x: random.random(),
     "own Python state": with_generator(lambda: np.random.default_rng(0), lambda own: own.normal()),
     "torch.Generator": with_generator(torch.Generator, lambda own: torch.rand((), generator=own)),
+    r"warn\(\)": lambda seen: lambda x: warnings.warn("step", stacklevel=1) or 0.0,
     "random seed": lambda seen: lambda x: torch.manual_seed(4) and 0.0,
     r"time\(\)": lambda seen: lambda x: 0.0 * (time.time() > 0),
 }

@@ -16,6 +16,10 @@ from compiled.parity import assert_replayed, both_ways, program, rows
 from pyro.infer import Trace_ELBO
 from torch import nn
 
+from pyro_tprior._internals import read_scalar
+from pyro_tprior.compiled import checks, emit, replay, simplify
+from pyro_tprior.compiled.guards import expect
+
 Pair = collections.namedtuple("Pair", "weight offset")
 
 
@@ -25,7 +29,12 @@ class Options:
     offset: torch.Tensor
 
 
-@pytest.mark.parametrize("kind", [argparse.Namespace, dict, Pair, Options])
+class Batch:
+    def __init__(self, weight, offset):
+        self.weight, self.offset = weight, offset
+
+
+@pytest.mark.parametrize("kind", [argparse.Namespace, dict, Pair, Options, Batch])
 def test_numbers_and_tensors_inside_an_argument_are_followed(kind):
     def shift(x, options):
         weight, offset = options.values() if kind is dict else (options.weight, options.offset)
@@ -69,7 +78,7 @@ def test_a_handful_of_lengths():
 
 
 def test_lengths_that_never_repeat_are_named():
-    outcome = both_ways(lambda: program(step=lambda svi, index: svi.step(rows(2 + index))), steps=70)
+    outcome = both_ways(lambda: program(step=lambda svi, index: svi.step(rows(2 + index))))
     assert outcome.replayed == 0 and len(outcome.reasons) == 1 and "arguments" in outcome.reasons[0]
 
 
@@ -203,6 +212,27 @@ def test_a_weight_outside_the_store_and_behind_a_prior_gathers_its_gradient():
         return program(lambda x: prior.loc.mean(), step=step, seen=seen)
 
     assert_replayed(build)
+
+
+def test_a_sparse_gradient_runs_plainly():
+    def build():
+        table, optim = nn.Embedding(5, 2, sparse=True), pyro.optim.SGD({"lr": 0.01})
+        return program(lambda x: pyro.module("table", table)(torch.randint(5, (3,))).mean(), optim=optim)
+
+    assert "sparse" in both_ways(build, steps=8).reasons[0]
+
+
+def test_the_form_for_a_gpu_keeps_numbers_and_guards_in_tensors(monkeypatch):
+    def as_on_a_gpu(recording):
+        graph = checks.deferred(simplify.simplified(recording.graph, folds=True), recording.device)
+        assert checks.can_defer(recording.graph) and not {node.op for node in graph.nodes} & {expect, read_scalar}
+        return replay._as_replay(emit.as_function(graph), recording.device)
+
+    def shift(x, epoch):
+        return torch.linalg.cholesky(x[-1:, None]).sum() * min(1.0, epoch / 10)
+
+    monkeypatch.setattr(replay, "traced", as_on_a_gpu)
+    assert_replayed(lambda: program(shift, step=lambda svi, index: svi.step(rows(), index)))
 
 
 def test_a_copy_records_for_itself():
