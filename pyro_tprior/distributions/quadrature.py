@@ -10,6 +10,8 @@ from torch import Tensor
 # Maps nodes s (along the last dimension), a/b and 1/b to log det C and μᵀC⁻¹μ/b, where C = I + s (a/b) Σ.
 Resolvent = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
+_WIDTH = 6.0
+
 
 class Rule(NamedTuple):
     """The node count is fixed, so a traced step never has to look at a value."""
@@ -17,6 +19,15 @@ class Rule(NamedTuple):
     nodes: int
     tail: float
     dtype: torch.dtype
+
+
+class Window(NamedTuple):
+    """The range of t, where log s = centre + 6 sinh t: dense in the bulk, sparse in the tails."""
+
+    centre: Tensor
+    start: Tensor
+    stop: Tensor
+    reach: Tensor  # 2/a.
 
 
 def choose_rule(dtype: torch.dtype, dim: int) -> Rule:
@@ -31,7 +42,8 @@ def choose_rule(dtype: torch.dtype, dim: int) -> Rule:
 def expected_log1p(a: Tensor, b: Tensor, spread: Tensor, resolvent: Resolvent, rule: Rule) -> Tensor:
     """Integrate (1+s)^(−a/2) (1 − e^(−D(s))) ds/s, where `spread` is tr Σ + |μ|²."""
     a, b = a.unsqueeze(-1), b.unsqueeze(-1)
-    s, weights = _nodes(a.detach(), b.detach(), spread.detach().unsqueeze(-1), rule)
+    window = choose_window(a.detach(), b.detach(), (spread.unsqueeze(-1) / b).detach(), rule)
+    s, weights = nodes(window, torch.arange(rule.nodes, dtype=a.dtype, device=a.device), rule.nodes)
     log_det, quadratic = resolvent(s, a / b, b.reciprocal())
     exponent, grown = a * -0.5, 1 + s
     minus_decay = torch.add(exponent * torch.log1p(quadratic * (s / grown)), log_det, alpha=-0.5)
@@ -39,24 +51,32 @@ def expected_log1p(a: Tensor, b: Tensor, spread: Tensor, resolvent: Resolvent, r
     return -(weights * terms).sum(-1)
 
 
-def _nodes(a: Tensor, b: Tensor, spread: Tensor, rule: Rule) -> tuple[Tensor, Tensor]:
-    """The trapezoid rule in t, where log s = centre + 6 sinh t: dense in the bulk, sparse in the tails."""
-    digits, width = -math.log(rule.tail), 6.0
-    reach = 2 / a
+def choose_window(a: Tensor, b: Tensor, spread: Tensor, rule: Rule) -> Window:
+    """`spread` is (tr Σ + |μ|²)/b."""
+    digits, reach = -math.log(rule.tail), 2 / a
     top = reach * (digits + torch.log1p(b / a))
     # In log s, the integrand is a plateau that ends near log(2/a), with a tail on either side.
     right = (top + torch.log(-torch.expm1(-top))).clamp(max=0.7 * math.log(torch.finfo(rule.dtype).max))
-    half_plateau = torch.log1p(spread / b) / 2
+    half_plateau = torch.log1p(spread) / 2
     centre = reach.log() + 2 - half_plateau
-    start, stop = _asinh((half_plateau + (digits + 2)) / -width), _asinh((right - centre) / width)
-    step = (stop - start) / (rule.nodes - 1)
-    index = torch.arange(rule.nodes, dtype=a.dtype, device=a.device)
-    growth = torch.exp(torch.addcmul(start + math.log(width / 2), step, index))
-    shrink = (width / 2) ** 2 / growth
+    return Window(centre, _asinh((half_plateau + (digits + 2)) / -_WIDTH), _asinh((right - centre) / _WIDTH), reach)
+
+
+def nodes(window: Window, index: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """s and the weight at each `index`, of the trapezoid rule with `count` nodes."""
+    step = (window.stop - window.start) / (count - 1)
+    growth = torch.exp(torch.addcmul(window.start + math.log(_WIDTH / 2), step, index))
+    shrink = (_WIDTH / 2) ** 2 / growth
     weights = (growth + shrink) * step
     # Past the last node the integrand decays as s^(−a/2). That remainder matters only when a is far below 1.
-    last = index == rule.nodes - 1
-    return torch.exp(centre + growth - shrink), torch.where(last, weights / 2 + reach, weights)
+    last = index == count - 1
+    return torch.exp(window.centre + growth - shrink), torch.where(last, weights / 2 + window.reach, weights)
+
+
+def span(window: Window) -> Tensor:
+    """The count of nodes that puts them 1 apart in log s at the plateau's ends."""
+    half_plateau = window.reach.log() + 2 - window.centre
+    return (window.stop - window.start) * torch.sqrt(_WIDTH**2 + half_plateau.square())
 
 
 def _asinh(value: Tensor) -> Tensor:

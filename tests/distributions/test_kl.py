@@ -2,14 +2,16 @@ import math
 
 import mpmath
 import numpy as np
+import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
 from scipy import stats
 from torch.distributions import kl_divergence
 
 from pyro_tprior import DiagMultivariateStudentT as DiagT
-from pyro_tprior.distributions import MultivariateNormal, quadrature
+from pyro_tprior.distributions import MultivariateNormal, elementwise, quadrature
 
 TOLERANCES = [(torch.float64, 1e-9), (torch.float32, 1e-4)]
 A = np.array([[1, 0.6, 0.2], [0.6, 1, 0.3], [0.2, 0.3, 1]])
@@ -207,3 +209,119 @@ def test_dense_normal_against_torch():
 def test_unequal_sizes_are_refused():
     with pytest.raises(ValueError, match="equal event shapes"):
         kl_divergence(DiagT(3.0, torch.zeros(1), 1.0), DiagT(3.0, torch.zeros(2), 1.0))
+
+
+def scipy_kl(q, p):
+    return q.expect(lambda z: q.logpdf(z) - p.logpdf(z), epsabs=1e-12, epsrel=1e-12, limit=200)
+
+
+@pytest.mark.parametrize("df, loc, scale", [(3.5, 0.5, 0.25), (8, -3, 2), (200, 0, 1)])
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float64, 1e-8), (torch.float32, 1e-4)])
+def test_a_t_and_a_normal_both_ways_and_as_an_infinite_df(df, loc, scale, dtype, tolerance):
+    t, exact_t, exact_normal = (
+        dist.StudentT(*tensors(df, loc, scale, dtype=dtype)),
+        stats.t(df, loc, scale),
+        stats.norm(1, 2),
+    )
+    to_normal, from_normal = scipy_kl(exact_t, exact_normal), scipy_kl(exact_normal, exact_t)
+    infinite = dist.StudentT(*tensors(math.inf, 1, 2, dtype=dtype))
+    for normal in (dist.Normal(*tensors(1, 2, dtype=dtype)), infinite):
+        assert_kl(t, normal, to_normal, tolerance)
+        assert_kl(normal, t, from_normal, tolerance)
+    limit = dist.StudentT(*tensors(math.inf, loc, scale, dtype=dtype))
+    assert_kl(limit, infinite, scipy_kl(stats.norm(loc, scale), exact_normal), tolerance)
+
+
+@pytest.mark.parametrize("t_is_dense", [False, True])
+@pytest.mark.parametrize("normal_is_dense", [False, True])
+def test_multivariate_ts_and_normals_against_scipy_monte_carlo(t_is_dense, normal_is_dense):
+    loc, zeros, scales = [1, -1, 0.5], np.zeros(3), np.array([1, 2, 0.7])
+    exact_t = stats.multivariate_t(loc, A if t_is_dense else np.diag(scales**2), 7, seed=0)
+    exact_normal = stats.multivariate_normal(zeros, B if normal_is_dense else np.diag(scales), seed=0)
+    t = dense(7, loc, A) if t_is_dense else DiagT(*tensors(7, loc, scales))
+    normal = dist.MultivariateNormal(*tensors(zeros, B))
+    normal = normal if normal_is_dense else dist.Normal(*tensors(zeros, scales**0.5)).to_event(1)
+    for q, p, exact_q, exact_p in (t, normal, exact_t, exact_normal), (normal, t, exact_normal, exact_t):
+        z = exact_q.rvs(200_000)
+        terms = exact_q.logpdf(z) - exact_p.logpdf(z)
+        assert abs(kl_divergence(q, p).item() - terms.mean()) < 4 * stats.sem(terms)
+    assert_kl(t, dense(math.inf, zeros, exact_normal.cov), kl_divergence(t, normal).item(), 1e-9)
+
+
+def test_to_a_normal_it_is_infinite_up_to_df_two_and_spoils_no_other_gradient():
+    df, scale = tensors([1, 2, 5, math.inf], 1.5, grad=True)
+    for p in dist.Normal(0.0, 1.0), dist.StudentT(*tensors(math.inf, 0, 1)):
+        kl = kl_divergence(dist.StudentT(df, 0.0, scale), p)
+        assert kl.isinf().tolist() == [True, True, False, False]
+        by_df, by_scale = torch.autograd.grad(kl[2:].sum(), [df, scale])
+        assert by_df.isfinite().all() and by_scale.item() == pytest.approx(1.5 * (5 / 3 + 1) - 2 / 1.5)
+
+
+@pytest.mark.parametrize("df, learned", [(1.5, False), (2.0, False), (1.8, True)])
+def test_a_guide_without_a_variance_still_trains_under_a_normal_prior(df, learned):
+    def guide():
+        own = pyro.param("df", torch.tensor(df), constraint=dist.constraints.positive) if learned else df
+        pyro.sample("z", dist.StudentT(own, pyro.param("loc", torch.zeros(())), 0.05))
+
+    def model():
+        pyro.sample("z", dist.Normal(3.0, 1.0))
+
+    losses = []
+    for elbo in (TraceMeanField_ELBO(), Trace_ELBO()):
+        pyro.clear_param_store()
+        pyro.set_rng_seed(0)
+        svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.005}), elbo)
+        losses.append([svi.step() for _ in range(30)])
+    np.testing.assert_allclose(*losses, rtol=1e-4, equal_nan=False)
+    assert pyro.param("loc") > 0.1
+
+
+def test_the_elbo_takes_the_exact_kl_to_a_normal_where_there_is_one():
+    q, p = dist.StudentT(5.0, 1.0, 2.0), dist.Normal(0.0, 1.0)
+    loss = TraceMeanField_ELBO().loss(lambda: pyro.sample("z", p), lambda: pyro.sample("z", q))
+    assert loss == pytest.approx(scipy_kl(stats.t(5, 1, 2), stats.norm()), rel=1e-5)
+
+
+def log_uniform(low, high, *shape):
+    return (10 ** torch.empty(shape).uniform_(low, high)).double()
+
+
+@pytest.mark.parametrize("size", [elementwise.MIN_ELEMENTS, elementwise.SHARED_FROM])
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float64, 1e-8), (torch.float32, 1e-4)])
+@pytest.mark.parametrize("df_shape", [None, (), (8,), "each"])
+@pytest.mark.parametrize("decades", [0.5, 3])
+def test_many_elements_at_once_equal_a_few_at_a_time(size, dtype, tolerance, df_shape, decades):
+    shape = (size // 8, 8)
+    a = log_uniform(0, decades + 0.5, *(shape if df_shape == "each" else df_shape or ()))
+    inputs = [
+        log_uniform(0, decades, 8),
+        log_uniform(-decades, decades, *shape),
+        log_uniform(-decades, decades, *shape),
+    ]
+
+    def first_rows(rows, dtype):
+        b, loc, scale, df = leaves = [each.to(dtype, copy=True).requires_grad_() for each in (*inputs, a)]
+        q = dist.StudentT(df[:rows] if df_shape == "each" else df, loc[:rows], scale[:rows])
+        q = dist.Normal(q.loc, q.scale) if df_shape is None else q
+        kl = kl_divergence(q, dist.StudentT(b, 0.0, 1.0))[:16]
+        grads = torch.autograd.grad(kl.sum(), leaves, materialize_grads=True)
+        return kl.double(), *((grad * leaf).double() for grad, leaf in zip(grads, leaves))
+
+    (value, *grads), (expected, *expected_grads) = first_rows(size, dtype), first_rows(16, torch.float64)
+    room = tolerance * expected.clamp(min=1)
+    assert ((value - expected).abs() <= room).all()
+    for grad, wanted in zip(grads, expected_grads):
+        error = (grad - wanted).abs()
+        assert (error[:16] <= 30 * room if error.dim() == 2 else error <= 30 * room.sum()).all()
+
+
+def test_many_elements_have_second_derivatives_and_keep_a_nan_to_itself():
+    def curvature(size):
+        df, scale = tensors(4, 0.5, grad=True)
+        kl = kl_divergence(dist.StudentT(df, torch.ones(size).double(), scale), dist.StudentT(df, 0.0, 1.0)).mean()
+        return torch.autograd.grad(sum(torch.autograd.grad(kl, [df, scale], create_graph=True)), [df, scale])
+
+    torch.testing.assert_close(curvature(elementwise.MIN_ELEMENTS), curvature(1))
+    loc = torch.ones(elementwise.SHARED_FROM).index_fill(0, torch.tensor(0), math.nan)
+    kl = kl_divergence(dist.StudentT(1.0, loc, 1.0, validate_args=False), dist.StudentT(1.0, 0.0, 1.0))
+    assert kl[0].isnan() and ((kl[1:] - math.log(5 / 4)).abs() < 1e-4).all()
