@@ -15,6 +15,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 # The tensors that this library put in the store, with their names. It replaces no others.
 _published = WeakIdKeyDictionary()
+# An attribute of those tensors. It is saved with them, so that they are known again in a checkpoint.
+_MARK = "published_by_pyro_tprior"
 
 
 class BoundedParam(nn.Module):
@@ -29,10 +31,12 @@ class BoundedParam(nn.Module):
     def forward(self) -> Tensor:
         if internals.handlers() and self.unconstrained.requires_grad:
             return self.publish()
+        if _is_from_checkpoint(self.name, self.constraint) and self.unconstrained.requires_grad:
+            self.publish()
         return transform_to(self.constraint)(self.unconstrained)
 
-    def publish(self) -> Tensor:
-        return _publish(self.name, self.unconstrained, self.constraint)
+    def publish(self, resumes: bool = True) -> Tensor:
+        return _publish(self.name, self.unconstrained, self.constraint, resumes)
 
 
 class FixedParam(nn.Module):
@@ -52,8 +56,12 @@ class PublishedModule(nn.Module):
     """A module that can show Pyro all its weights, and still be copied and pickled afterwards."""
 
     def publish(self) -> None:
-        """Point Pyro's param store at this model's weights and df."""
-        module("tprior", self)
+        """Point Pyro's param store at this model's weights and df.
+
+        Under a Pyro handler, the model first takes the values of a checkpoint that was loaded into the store.
+        Called on its own, as `train` and `load` call it, it keeps its values.
+        """
+        _publish_all("tprior", self, resumes=bool(internals.handlers()))
 
     def __getstate__(self) -> dict[str, Any]:
         for weight in self.parameters():
@@ -63,6 +71,8 @@ class PublishedModule(nn.Module):
 
 def module(name: str, network: Module) -> Module:
     """Like `pyro.module`, but a new network under an old name replaces the old one, and so it trains.
+
+    After `pyro.get_param_store().load(...)`, the network takes the checkpoint's values.
 
     Args:
         name: The prefix of the weights' names in the param store.
@@ -75,13 +85,17 @@ def module(name: str, network: Module) -> Module:
         >>> pyro.param("net$$$weight") is second.weight
         True
     """
+    _publish_all(name, network, resumes=True)
+    return network
+
+
+def _publish_all(name: str, network: nn.Module, resumes: bool) -> None:
     bounded = bounded_params(network)
     for key, weight in network.named_parameters():
         if weight.requires_grad and id(weight) in bounded:
-            bounded[id(weight)].publish()
+            bounded[id(weight)].publish(resumes)
         elif weight.requires_grad:
-            _publish(param_with_module_name(name, key), weight, constraints.real)
-    return network
+            _publish(param_with_module_name(name, key), weight, constraints.real, resumes)
 
 
 def bounded_params(network: nn.Module) -> dict[int, BoundedParam]:
@@ -89,19 +103,41 @@ def bounded_params(network: nn.Module) -> dict[int, BoundedParam]:
     return {id(part.unconstrained): part for part in network.modules() if isinstance(part, BoundedParam)}
 
 
-def newest() -> list[Tensor]:
-    """The store's unconstrained tensors, the latest first."""
-    return [tensor for _, tensor in pyro.get_param_store().named_parameters()][::-1]
-
-
-def _publish(name: str, tensor: Tensor, constraint: constraints.Constraint) -> Tensor:
+def _publish(name: str, tensor: Tensor, constraint: constraints.Constraint, resumes: bool) -> Tensor:
     current = internals.stored(name)
     if current is not tensor:
-        if current is not None:
+        if _is_from_checkpoint(name, constraint):
+            if resumes:
+                _take_values(name, tensor, constraint)
+        elif current is not None:
             _check_replaceable(name, current)
         internals.store(name, tensor, constraint)
         _published.setdefault(tensor, set()).add(name)
+        setattr(tensor, _MARK, True)
     return pyro.param(name)
+
+
+def _is_from_checkpoint(name: str, constraint: constraints.Constraint) -> bool:
+    """Whether the store holds a saved copy of one of our tensors under this name, and not the user's own."""
+    entry = internals.stored(name)
+    if not isinstance(entry, nn.Parameter) or entry in _published:
+        return False
+    # `copy.deepcopy` drops the mark. Pyro puts `unconstrained` on the weights that `pyro.module` has in use.
+    is_copy = hasattr(entry, _MARK) or not hasattr(entry, "unconstrained")
+    return is_copy and type(internals.stored_constraint(name)) is type(constraint)
+
+
+def _take_values(name: str, tensor: Tensor, constraint: constraints.Constraint) -> None:
+    saved, saved_constraint = internals.stored(name), internals.stored_constraint(name)
+    assert saved is not None
+    values = transform_to(saved_constraint)(saved.detach())
+    if values.shape != tensor.shape or not constraint.check(values).all():
+        raise ValueError(
+            f"the param store holds a loaded {name!r} whose shape or bounds do not fit this model: "
+            f"build the model as it was saved, or run del pyro.get_param_store()[{name!r}]"
+        )
+    same_bounds = vars(saved_constraint) == vars(constraint)
+    tensor.detach().copy_(saved.detach() if same_bounds else transform_to(constraint).inv(values))
 
 
 def _check_replaceable(name: str, current: Tensor) -> None:

@@ -70,3 +70,52 @@ def test_load_points_the_store_at_the_loaded_df(rows):
     tp.train(rows, epochs=1, latent_dim=1)
     tp.load("a")
     assert torch.equal(pyro.param("z.df"), run.vae.latent.df)
+
+
+def small_vae(**options):
+    return tp.VAE(tp.BatchStudentT("z", 2, **options), nn.Linear(3, 4), nn.Linear(2, 3), tp.NormalLikelihood(3))
+
+
+def step_seeded(svi, *seeds):
+    for seed in seeds:
+        torch.manual_seed(seed)
+        svi.step(torch.randn(4, 3))
+
+
+@pytest.mark.parametrize("engine", [pyro.infer.SVI, tp.CompiledSVI])
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_checkpoint_of_the_store_brings_back_df_and_the_weights(engine, restart):
+    def start():
+        vae = small_vae()
+        return vae, engine(vae.model, vae.guide, pyro.optim.SGD({"lr": 0.01}), pyro.infer.Trace_ELBO())
+
+    vae, svi = start()
+    step_seeded(svi, 0, 1, 2)
+    pyro.get_param_store().save("store.pt")
+    step_seeded(svi, 3, 4, 5)
+    expected = copy.deepcopy(vae.state_dict())
+    if restart:
+        pyro.clear_param_store()
+        vae, svi = start()
+    pyro.get_param_store().load("store.pt")
+    step_seeded(svi, 3, 4, 5)
+    torch.testing.assert_close(vae.state_dict(), expected)
+
+
+def test_a_loaded_df_shows_at_once_and_must_fit():
+    saved = tp.MVTDiag("z", 2, df_min=3)
+    poutine.trace(sample_from).get_trace(saved)
+    state = copy.deepcopy(pyro.get_param_store().get_state())
+    pyro.get_param_store().set_state(state)
+    with pytest.raises(ValueError, match="shape or bounds"):
+        tp.MVTDiag("z", 2, df_min=20).prior()
+    assert tp.MVTDiag("z", 2, df_min=1).df.item() == pytest.approx(9)
+
+
+def test_training_and_loading_a_run_ignore_a_checkpoint_in_the_store(rows):
+    expected = tp.train(rows, epochs=1, out="run")
+    tp.train(rows, epochs=1, seed=1)
+    pyro.get_param_store().save("store.pt")
+    for make in (lambda: tp.load("run"), lambda: tp.train(rows, epochs=1)):
+        pyro.get_param_store().load("store.pt")
+        assert_same_run(make(), expected)
