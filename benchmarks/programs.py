@@ -222,7 +222,7 @@ def deep_markov(width):
                         pyro.sample(f"x_{t}", dist.Bernoulli(logits=self.emit(z)).to_event(1), obs=x[:, t])
 
         def guide(self, x, lengths, anneal):
-            packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True)
+            packed = nn.utils.rnn.pack_padded_sequence(x, lengths.cpu(), batch_first=True)
             summary, _ = nn.utils.rnn.pad_packed_sequence(self.rnn(packed)[0], batch_first=True)
             z = self.start.expand(len(x), -1)
             with pyro.plate("sequences", len(x)):
