@@ -5,6 +5,8 @@ nav:
   - priors.md
   - data.md
   - extending.md
+  - faster-svi.md
+  - heavy-guides.md
   - kl.md
   - paper.md
   - speed.md

@@ -13,6 +13,7 @@ from .families import (
     StudentTFamily,
     register_family,
 )
+from .guides import AutoMultivariateStudentT, AutoStudentT
 from .importance import ImportanceELBO
 from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
 from .params import module
@@ -23,6 +24,8 @@ from .vae import VAE
 
 __all__ = [
     "VAE",
+    "AutoMultivariateStudentT",
+    "AutoStudentT",
     "BatchStudentT",
     "BernoulliLikelihood",
     "Check",

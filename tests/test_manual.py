@@ -32,6 +32,9 @@ CLAIMS = {
     ),
     "06_table": lambda names: names["scores"].nlargest(30).index.isin(names["faults"]).sum() >= 12,
     "07_omniglot": lambda names: names["run"].metrics["ssim"] > names["run"].metrics["ssim_blank"],
+    "09_heavy_tailed_guide": lambda names: (
+        names["widths"]["AutoMultivariateStudentT"] > 1.3 * names["widths"]["AutoNormal"]
+    ),
 }
 
 
