@@ -122,8 +122,8 @@ def hmm(width):
     batches = [(binary(16, 10, 12), torch.randint(2, longest + 1, (16,)).clamp(max=longest)) for longest in (6, 8, 10)]
 
     def model(sequences, lengths):
-        moves = pyro.sample("p_moves", dist.Dirichlet(0.9 * torch.eye(4) + 0.1).to_event(1))
-        tones = pyro.sample("p_tones", dist.Beta(1.0, 3.0).expand([4, 12]).to_event(2))
+        moves = pyro.sample("p_moves", dist.Dirichlet(4 * torch.eye(4) + 2).to_event(1))
+        tones = pyro.sample("p_tones", dist.Beta(2.0, 6.0).expand([4, 12]).to_event(2))
         tone_plate, state = pyro.plate("tones", 12, dim=-1), 0
         with pyro.plate("sequences", len(sequences), dim=-2):
             for t in pyro.markov(range(lengths.max())):

@@ -34,10 +34,26 @@ _PAID_AFTER_STEPS = 128
 _MAX_SILENT_STEPS, _MAX_NEW_IN_A_ROW = 200, 12
 # A plain step costs about as much as checking this many attributes, for each operator that it runs.
 _STATE_PER_OPERATOR = 200
+_TOO_MANY_KINDS = "its arguments come in too many shapes or types to record, or are new objects at each step"
 
 
 class HiddenStateError(RuntimeError):
-    """A re-check found that replayed steps may have missed a change, in state that Python does not expose."""
+    """A re-check found that replayed steps may have missed a change, in state that Python does not expose.
+
+    The step that raises it is not taken. Pass the changing value to `step`, or use `pyro.infer.SVI`.
+
+    Example:
+        >>> import ctypes, pyro
+        >>> hidden = ctypes.c_double(0.0)  # Its value lives in C.
+        >>> def model():
+        ...     pyro.factor("fit", -((pyro.param("near", torch.zeros(())) - hidden.value) ** 2))
+        >>> svi = CompiledSVI(model, lambda: None, pyro.optim.Adam({}), pyro.infer.Trace_ELBO())
+        >>> losses = [svi.step() for _ in range(5)]
+        >>> hidden.value = 1.0
+        >>> losses = [svi.step() for _ in range(20)]  # doctest: +IGNORE_EXCEPTION_DETAIL
+        Traceback (most recent call last):
+        HiddenStateError: a plain step no longer gives what its replay gives
+    """
 
 
 @dataclass
@@ -158,7 +174,7 @@ class CompiledSVI(SVI):
         if not self._budget.allows_recording():
             self._postponed += 1  # While replays outnumber these, they will soon pay for another recording.
             if self._postponed > min(max(self.replayed_steps, 5), _MAX_SILENT_STEPS):
-                self._warn(signature.reason or "its arguments come in too many shapes to record them all")
+                self._warn(signature.reason or _TOO_MANY_KINDS)
             return None
         return self._record(signature, arguments, outdated)
 
@@ -180,7 +196,7 @@ class CompiledSVI(SVI):
             del self._signatures[next(iter(self._signatures))]
         self._new_in_a_row = 0 if known else self._new_in_a_row + 1
         if self._new_in_a_row == _MAX_NEW_IN_A_ROW and self.plain_steps:
-            self._warn("its arguments keep changing in shape or type, or are new objects at each step")
+            self._warn(_TOO_MANY_KINDS)
         return signature
 
     def _replay(self, signature: _Signature, program: Program, arguments: Arguments, trial: Trial | None = None) -> Any:
@@ -309,7 +325,7 @@ class CompiledSVI(SVI):
         signature.failures += 1
         signature.reason = reason
         if at_once or signature.failures > 1:
-            signature.wait = 4**signature.failures
+            signature.wait = 8**signature.failures
             self._warn(reason)
 
     def _warn(self, reason: str) -> None:
