@@ -34,6 +34,8 @@ _SCRATCH = (
     (torch.distributions.Distribution, ("_draw", "_noise", "_has_graph")),
 )
 
+# The prefixes of the modules that stand between a call to torch and a mode that intercepts it.
+DISPATCH_MODULES = ("torch._", "torch.overrides", "torch.utils._device")
 # These read the values of their integer tensors directly, without an operator.
 READS_LENGTHS = frozenset(
     {"_pack_padded_sequence", "_pad_packed_sequence", "rnn_tanh", "rnn_relu", "lstm", "gru", "tensor_split", "ctc_loss"}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _internals as internals
 
-_MACHINERY = (__package__, internals.__name__, "torch._", "torch.overrides", "torch.utils._device")
+_MACHINERY = (__package__, internals.__name__, *internals.DISPATCH_MODULES)
 
 
 class NotStaticError(Exception):

@@ -51,6 +51,7 @@ class Program:
         self._names = self._names + [name for name, tensor in _stored().items() if tensor in held]
         self._names = list(dict.fromkeys(self._names))
         self._entries = internals.stored_with_constraints(self._names)
+        self._reached = state.reaches(arguments.tensors) if state else []
         trial.before.restore()
         self._surroundings = self._look_around()
         self._replay = replay.traced(self.recording)
@@ -78,6 +79,8 @@ class Program:
             return None
         if not all(map(operator.is_, internals.stored_with_constraints(self._names), self._entries)):
             return "its entries in the param store keep being replaced"
+        if self.state.reaches(arguments.tensors) != self._reached:  # The program may ask `x is train_x`.
+            return "an argument is only sometimes a tensor that it also reaches by itself"
         if self._look_around() != self._surroundings:
             return "its tensors keep being moved, frozen or given hooks"
         return None

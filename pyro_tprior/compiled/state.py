@@ -103,6 +103,9 @@ class Snapshot:
         """The name of the first thing that differs now, if any does."""
         return None if self.holds() else self.difference(Snapshot(self._roots, self._followed))
 
+    def reaches(self, tensors: list[Tensor]) -> list[bool]:
+        return [id(tensor) in self._visited for tensor in tensors]
+
     def moved(self) -> list[Slot]:
         """The slots that now hold another number, or another tensor of data, than they did."""
         slots = ((Slot(holder, key), old) for holder, key, old in self._slots if isinstance(holder, (dict, Cell)))

@@ -214,6 +214,14 @@ def test_a_weight_outside_the_store_and_behind_a_prior_gathers_its_gradient():
     assert_replayed(build)
 
 
+def test_a_branch_on_which_tensor_an_argument_is():
+    def build():
+        known = rows()
+        return program(lambda x: 2.0 * (x is known), step=lambda svi, i: svi.step(known if i > 7 else rows()))
+
+    assert both_ways(build, steps=12).replayed == 7
+
+
 def test_a_sparse_gradient_runs_plainly():
     def build():
         table, optim = nn.Embedding(5, 2, sparse=True), pyro.optim.SGD({"lr": 0.01})
