@@ -36,6 +36,9 @@ CLAIMS = {
         0.6 < np.divide(*(np.quantile(np.abs(each), 0.99) for each in names["means"].values())) < 1.5
     ),
     "07_omniglot": lambda names: names["run"].metrics["ssim"] > names["run"].metrics["ssim_blank"],
+    "09_heavy_tailed_guide": lambda names: (
+        names["widths"]["AutoMultivariateStudentT"] > 1.3 * names["widths"]["AutoNormal"]
+    ),
 }
 
 
