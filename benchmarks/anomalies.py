@@ -1,8 +1,11 @@
 """ROC-AUC on 25 anomaly sets beside three peers, and whether the p-values keep their promise.
 
 Each set is split 60/40, with the anomalies left in the training part. Four candidate scores are built from the
-anomaly score's terms. "left out" is, for each set, the candidate with the best mean on the other 24.
+anomaly score's terms. The last two columns choose for each set the candidate with the best mean on the other 24: on
+their training parts alone, split again, and on their test parts.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -34,8 +37,7 @@ def peers(train, test):
     return [forest, *(peer.fit(scale(train)).decision_function(scale(test)) for peer in (ECOD(), KNN()))]
 
 
-@benchmark(__doc__)
-def main(bench):
+def aucs(bench):
     rows = {}
     for name, train, test, labels in bench.anomaly_sets("anomaly", "anomaly-more"):
 
@@ -44,12 +46,16 @@ def main(bench):
             return [roc_auc_score(labels, score) for score in scores]
 
         rows[name] = bench.once(f"anomalies-{name}", measure)
-    table = np.array(list(rows.values()))
-    own = table[:, : len(CANDIDATES)]
-    left_out = own[np.arange(len(own)), (own.sum(0) - own).argmax(1)]
-    table = np.column_stack([table, left_out])
-    print_title("ROC-AUC", "set", *CANDIDATES, *PEERS, "left out")
-    for name, row in zip([*rows, "mean"], [*table, table.mean(0)]):
+    return list(rows), np.array(list(rows.values()))
+
+
+@benchmark(__doc__)
+def main(bench):
+    (names, table), (_, inner) = aucs(bench), aucs(replace(bench, develop=True, out=bench.out.with_name("develop")))
+    choices = [(judge.sum(0) - judge)[:, : len(CANDIDATES)].argmax(1) for judge in (inner, table)]
+    table = np.column_stack([table, *(table[np.arange(len(table)), choice] for choice in choices)])
+    print_title("ROC-AUC", "set", *CANDIDATES, *PEERS, "chosen on training parts", "chosen on test parts")
+    for name, row in zip([*names, "mean"], [*table, table.mean(0)]):
         print_row(name, *(f"{value:.3f}" for value in row))
 
     shares = {}

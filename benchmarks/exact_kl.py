@@ -29,7 +29,7 @@ def gradient_variance(run, data, elbo):
 @click.option("--seeds", default=5)
 def main(data, exclude, seeds):
     torch.manual_seed(0)
-    options = {"exclude": exclude or None, "patience": 0, "device": "cpu"}
+    options = {"exclude": exclude or None, "likelihood": "student-t", "patience": 0, "device": "cpu"}
     tp.train(data, epochs=3, **options)  # The first traced run in a process loads more of torch.
     runs = {"mean-field": [], "trace": []}
     for seed in range(seeds):

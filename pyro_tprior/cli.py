@@ -43,6 +43,22 @@ class _OneLineErrors(click.Group):
         sys.exit(status)
 
 
+class _Grouped(click.Command):
+    """Its help lists the options under `GROUPS`' headings, with the command's own in the first."""
+
+    def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list] = {heading: [] for heading in config.GROUPS.values()}
+        headings, heading = {}, ""
+        for option in fields(config.Config):
+            headings[option.name] = heading = config.GROUPS.get(option.name, heading)
+        for parameter in self.get_params(context):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(context)):
+                groups[headings.get(parameter.name or "", next(iter(groups)))].append(record)
+        for heading, records in groups.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
 @click.group(name="pyro-tprior", cls=_OneLineErrors, context_settings={"max_content_width": 110})
 @click.version_option(package_name="pyro-tprior")
 def main() -> None:
@@ -54,12 +70,11 @@ def training_options(*omitted: str) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         for option in reversed([each for each in fields(config.Config) if each.name not in omitted]):
-            kind, name, text = option.metadata["kind"], config.flag(option.name), option.metadata["help"]
-            text += "" if option.default is None else f" Default: {option.default}."
+            kind, name, text = option.metadata["kind"], config.flag(option.name), config.help_text(option)
+            text += " May be repeated." if (repeats := kind in (config.NAMES, config.KINDS)) else ""
             if kind is config.FLAG:
                 command = click.option(f"{name}/--no-{name[2:]}", default=None, help=text)(command)
             else:
-                repeats = kind in (config.NAMES, config.KINDS)
                 command = click.option(name, option.name, metavar=kind.metavar, multiple=repeats, help=text)(command)
         return command
 
@@ -90,7 +105,7 @@ output_option = click.option(
 )
 
 
-@main.command()
+@main.command(cls=_Grouped)
 @click.argument("data", required=False)
 @training_options()
 @data_dir_option
@@ -188,7 +203,7 @@ def _print_study(text: str, out: Path) -> None:
     click.echo(f"{text}\nSaved in {out}")
 
 
-@main.command()
+@main.command(cls=_Grouped)
 @click.argument("data", default="ovals")
 @priors_option
 @click.option("--seeds", type=click.IntRange(1), default=6, show_default=True, help="Runs for each prior.")

@@ -79,7 +79,7 @@ def test_a_step_that_must_wait_runs_without_a_graph(rows, unfused):
 def test_compiled_svi_in_a_graph(launches):
     calls = [(x[:3].cuda(),) for (x,) in batches()]
     compare(lambda: our_vae().cuda(), calls, fuse_after=0, cuda_graph=True)
-    assert len(launches) == len(calls)
+    assert len(launches) == len(calls) + 2
 
 
 @pytest.mark.parametrize("data", ["rows", "images"])

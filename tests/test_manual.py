@@ -6,6 +6,7 @@ import os
 import pkgutil
 import re
 import runpy
+from dataclasses import fields
 from pathlib import Path
 
 import matplotlib
@@ -14,6 +15,7 @@ import pytest
 from conftest import python
 
 import pyro_tprior
+from pyro_tprior.training.options import Config, Options, flag
 
 ROOT = Path(__file__).parent.parent
 DATA_DIR = os.environ.get("PYRO_TPRIOR_DATA")
@@ -76,6 +78,8 @@ def state():
     return settings, generators, registries, pyro.settings.get()
 before, loaded = state(), set(sys.modules)
 import pyro_tprior
+from dataclasses import fields
+from pyro_tprior.training.options import Config, Options, flag
 assert state() == before
 print(*{name.partition(".")[0] for name in set(sys.modules) - loaded})
 """
@@ -92,3 +96,10 @@ def test_importing_loads_nothing_heavy_and_changes_nothing():
         "skimage",
         "PIL",
     }
+
+
+def test_every_option_shows_in_the_help_and_to_an_editor(cli):
+    names, usage = [option.name for option in fields(Config)], cli("train", "--help")
+    assert list(Options.__annotations__) == [*names, "encoder", "decoder", "vae"]
+    assert all(f"\n        {name} (" in pyro_tprior.train.__doc__ and flag(name) in usage for name in names)
+    assert usage.index("--out") < usage.index("Reading a table:") < usage.index("--sep") < usage.index("--lr")

@@ -28,6 +28,16 @@ class Family(nn.Module):
         name: The sample site's name, and the prefix of the family's own `pyro.param`s.
         dim: The size of the latent vector.
         prior_scale: The prior's scale in every coordinate.
+
+    Example:
+        >>> class Laplace(Family):
+        ...     num_inputs = 4
+        ...     def prior(self):
+        ...         return pyro.distributions.Laplace(self.prior_loc, self.prior_scale).to_event(1)
+        ...     def posterior(self, inputs):
+        ...         return pyro.distributions.Laplace(inputs[..., :2], inputs[..., 2:].exp()).to_event(1)
+        >>> Laplace("z", dim=2).posterior(torch.zeros(5, 4)).batch_shape
+        torch.Size([5])
     """
 
     prior_loc: Tensor
@@ -86,7 +96,19 @@ _registry: dict[str, type[Family]] = {}
 
 
 def register_family(name: str) -> Callable[[FamilyType], FamilyType]:
-    """A class decorator that makes a family available as `prior=name`."""
+    """A class decorator that makes a family available as `prior=name`.
+
+    Args:
+        name: The name, in any letter case. It must not belong to another class.
+
+    Returns:
+        The decorator.
+
+    Example:
+        >>> from pyro_tprior import MVNDiag
+        >>> get_family("MVN-diag") is register_family("mvn-diag")(MVNDiag)
+        True
+    """
 
     def register(family: FamilyType) -> FamilyType:
         taken = _registry.get(name.lower(), family)

@@ -21,7 +21,18 @@ class NormalFamily(Family):
 
 @register_family("mvn-diag")
 class MVNDiag(NormalFamily):
-    """Prior N(0, I) and posterior N(μ, diag σ²): the standard VAE."""
+    """Prior N(0, I) and posterior N(μ, diag σ²): the standard VAE.
+
+    Args:
+        name: The sample site's name.
+        dim: The size of the latent vector.
+        prior_scale: The prior's scale in every coordinate.
+
+    Example:
+        >>> latent = MVNDiag("z", dim=3)
+        >>> latent.num_inputs, latent.prior().event_shape
+        (6, torch.Size([3]))
+    """
 
     def posterior(self, inputs: Tensor) -> dist.Distribution:
         return dist.Normal(*scales.loc_and_scale(inputs, self.dim)).to_event(1)
@@ -29,7 +40,18 @@ class MVNDiag(NormalFamily):
 
 @register_family("mvn-full")
 class MVNFull(NormalFamily):
-    """Prior N(0, I) and posterior N(μ, L Lᵀ)."""
+    """Prior N(0, I) and posterior N(μ, L Lᵀ).
+
+    Args:
+        name: The sample site's name.
+        dim: The size of the latent vector.
+        prior_scale: The prior's scale in every coordinate.
+
+    Example:
+        >>> latent = MVNFull("z", dim=3)
+        >>> latent.num_inputs, latent.prior().event_shape
+        (9, torch.Size([3]))
+    """
 
     full_covariance = True
 

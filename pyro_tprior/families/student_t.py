@@ -109,19 +109,43 @@ class StudentTFamily(Family):
 
 @register_family("mvt-diag")
 class MVTDiag(StudentTFamily):
-    """Prior t(ν, 0, I) and posterior t(ν, μ, diag σ²): all coordinates are extreme together."""
+    """Prior t(ν, 0, I) and posterior t(ν, μ, diag σ²): all coordinates are extreme together.
+
+    It takes `StudentTFamily`'s arguments.
+
+    Example:
+        >>> latent = MVTDiag("z", dim=3)
+        >>> latent.num_inputs, latent.df.shape
+        (6, torch.Size([]))
+    """
 
 
 @register_family("mvt-full")
 class MVTFull(StudentTFamily):
-    """Prior t(ν, 0, I) and posterior t(ν, μ, L Lᵀ)."""
+    """Prior t(ν, 0, I) and posterior t(ν, μ, L Lᵀ).
+
+    It takes `StudentTFamily`'s arguments.
+
+    Example:
+        >>> latent = MVTFull("z", dim=3)
+        >>> latent.num_inputs, latent.df.shape
+        (9, torch.Size([]))
+    """
 
     full_covariance = True
 
 
 @register_family("batch-st")
 class BatchStudentT(StudentTFamily):
-    """Prior ∏ t(νᵢ, 0, 1) and posterior ∏ t(νᵢ, μᵢ, σᵢ²): each coordinate has its own tails."""
+    """Prior ∏ t(νᵢ, 0, 1) and posterior ∏ t(νᵢ, μᵢ, σᵢ²): each coordinate has its own tails.
+
+    It takes `StudentTFamily`'s arguments.
+
+    Example:
+        >>> latent = BatchStudentT("z", dim=3)
+        >>> latent.num_inputs, latent.df.shape
+        (6, torch.Size([3]))
+    """
 
     @property
     def df_shape(self) -> tuple[int, ...]:

@@ -14,6 +14,13 @@ class Likelihood(nn.Module):
 
     Attributes:
         df_min: The floor of a t prior's df that `train` takes by default under this likelihood.
+
+    Example:
+        >>> class Counts(Likelihood):
+        ...     def forward(self, inputs):
+        ...         return dist.Poisson(inputs.exp())
+        >>> Counts(3).default_scaling()
+        'none'
     """
 
     df_min = 2.1

@@ -15,14 +15,31 @@ _DF_MIN, _DF_START, _DF_MAX = 2.1, 8.0, 1000.0
 
 
 class BernoulliLikelihood(Likelihood):
-    """For values in [0, 1], such as black-and-white or grey pixels. The inputs are logits."""
+    """For values in [0, 1], such as black-and-white or grey pixels. The inputs are logits.
+
+    Args:
+        features: The number of values in one row.
+
+    Example:
+        >>> BernoulliLikelihood(2)(torch.zeros(2)).mean
+        tensor([0.5000, 0.5000])
+    """
 
     def forward(self, inputs: Tensor) -> dist.Distribution:
         return GreyBernoulli(logits=inputs)
 
 
 class NormalLikelihood(Likelihood):
-    """Normal noise around the inputs, with one scale a feature: `pyro.param("x.scale")`, or a fixed number."""
+    """Normal noise around the inputs, with one scale a feature: `pyro.param("x.scale")`, or a fixed number.
+
+    Args:
+        features: The number of values in one row.
+        scale: `"learned"`, or a fixed scale for every feature.
+
+    Example:
+        >>> NormalLikelihood(2, scale=0.5)(torch.zeros(2)).stddev
+        tensor([0.5000, 0.5000])
+    """
 
     df_min = 4.1  # At 4 and below, the gradient of a squared error has infinite variance.
 
@@ -39,7 +56,16 @@ class NormalLikelihood(Likelihood):
 
 
 class StudentTLikelihood(NormalLikelihood):
-    """Student's t noise around the inputs. Each feature also learns its df: `pyro.param("x.df")`."""
+    """Student's t noise around the inputs. Each feature also learns its df: `pyro.param("x.df")`.
+
+    Args:
+        features: The number of values in one row.
+        scale: `"learned"`, or a fixed scale for every feature.
+
+    Example:
+        >>> StudentTLikelihood(3)(torch.zeros(5, 3)).batch_shape
+        torch.Size([5, 3])
+    """
 
     df_min = Likelihood.df_min
 

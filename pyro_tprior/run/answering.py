@@ -1,8 +1,9 @@
 """Puts a question to a model for every row of a data set, batch by batch, in the user's units."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 from ..answers import coding, density
 from ..answers.passes import draws_at_once, rows_at_once
 from ..answers.ssim import similarity
+from ..compiled.function import ReplayedFunction
 from ..data import Dataset, Schema
 from ..data.columns import ColumnSchema
 from ..data.dataset import chunks, spool
@@ -20,6 +22,7 @@ from ..data.given import column_names
 from ..data.io.result import Result
 from ..data.schema import as_tensor
 from ..distributions.noise import seed_noise, seeded
+from ..training.steps import is_static
 from ..vae import VAE
 from . import checking
 from .checking import Check
@@ -40,6 +43,7 @@ class Answers:
 
     def __init__(self, vae: VAE, schema: Schema, fitted: dict[str, Tensor] | None = None) -> None:
         self.vae, self.fitted, self.weight = vae, fitted or {}, next(vae.parameters())
+        self._replayed: dict[tuple, ReplayedFunction] = defaultdict(ReplayedFunction)
         calibrated = isinstance(schema, ColumnSchema) and "quantiles" in self.fitted
         self.schema = schema.calibrated(self.fitted["quantiles"]) if calibrated else schema  # type: ignore[attr-defined]
 
@@ -56,7 +60,7 @@ class Answers:
             raise ValueError("with --df amortized the prior depends on x, so the model defines no log p(x)")
 
         def log_prob(batch: Batch) -> np.ndarray:
-            return (_numpy(density.log_prob(self.vae, batch.x, particles)) + batch.log_jacobian)[:, None]
+            return (_numpy(self.log_density(batch.x, particles)) + batch.log_jacobian)[:, None]
 
         return Result(self.map(data, particles, log_prob), ["log_prob"], (), data)
 
@@ -109,6 +113,14 @@ class Answers:
         rmse = (squares / cells) ** 0.5 if cells else 0.0
         return {"rows": len(data), "elbo": elbo, "rmse": rmse, **dict(zip(("ssim", "ssim_blank"), ssims))}
 
+    def log_density(self, x: Tensor, particles: int) -> Tensor:
+        """Single rows, as a server gets them, are replayed."""
+        function = partial(density.log_prob, self.vae, particles=particles)
+        if len(x) > 1 or x.is_cuda or particles > PARTICLES or not is_static(self.vae):
+            return function(x)
+        key = particles, x.dtype, self.vae.masks_missing, *(weight.data_ptr() for weight in self.vae.parameters())
+        return self._replayed[key](function, x)
+
     def samples(self, count: int, noise: bool = True) -> Iterator[Tensor]:
         """Blocks of new rows, as the model gives them."""
         rows = rows_at_once(self.vae)
@@ -137,7 +149,9 @@ class Answers:
     ) -> np.ndarray:
         """Without a `seed`, every batch starts from the same noise, so that a row's place does not matter."""
         schema, device = self.schema.check(data), self.weight.device
-        size = rows_at_once(self.vae, particles if all_at_once else min(particles, draws_at_once(self.vae, device)))
+        size = 1
+        if len(data) > 1:
+            size = rows_at_once(self.vae, particles if all_at_once else min(particles, draws_at_once(self.vae, device)))
 
         def answer(start: int) -> np.ndarray:
             raw = data.values[slice(start, start + size) if rows is None else rows[start : start + size]]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..answers import anomaly, density
+from ..answers import anomaly
 from ..answers.anomaly import Detector
 from ..data import Dataset
 from ..data.columns import ColumnSchema
@@ -98,7 +98,7 @@ def _surprises(answers: Answers, data: Dataset, fitted: dict[str, Tensor]) -> np
             x[:, features:] *= inside.repeat(1, 2)
         observed = (~x[:, :features].isnan()).sum(1)
         alone = _log_margins(x, len(low), features) if isinstance(batch.schema, ColumnSchema) else 0.0
-        per_row = (alone - density.log_prob(answers.vae, x, particles)) * (features / observed.clamp(min=1))
+        per_row = (alone - answers.log_density(x, particles)) * (features / observed.clamp(min=1))
         return per_row.masked_fill(observed == 0, torch.nan).double().cpu().numpy()
 
     return answers.map(data, particles, surprise)

@@ -55,6 +55,23 @@ class Run:
         best_epoch: The epoch whose weights were kept.
         step: How the training steps ran: "plain", "traced" or "fused".
         path: The run folder, if there is one.
+
+    Example:
+        >>> import numpy as np, pandas as pd, pyro_tprior as tp
+        >>> table = pd.DataFrame({"loss": np.random.pareto(2, 200), "line": ["fire", "flood"] * 100})
+        >>> run = tp.train(table, epochs=2)
+        >>> list(run.score(table))
+        ['log_prob', 'anomaly_score', 'p_value']
+        >>> set(run.sample(3, given={"line": "fire"}).line)
+        {'fire'}
+        >>> [len(completed) for completed in run.impute(table.assign(loss=np.nan), draws=2)]
+        [200, 200]
+        >>> run.explain(table[:1].assign(loss=1e9)).idxmax(axis=1).item()
+        'loss'
+        >>> run.decode(run.encode(table)).shape == run.reconstruct(table).shape
+        True
+        >>> run.check(table).worst in table
+        True
     """
 
     def __init__(self, record: Record, trained: Trained, path: Path | None = None) -> None:
@@ -284,6 +301,16 @@ def load(path: str | os.PathLike, *, device: str = "auto", **own_parts: Any) -> 
         device: "auto", "cpu" or "cuda".
         **own_parts: New instances of the `encoder`, `decoder`, `likelihood` or `prior` objects that
             `train` was given. Classes that it was given only need to be imported.
+
+    Returns:
+        The `Run` that was saved there.
+
+    Example:
+        >>> import tempfile, pyro_tprior as tp
+        >>> with tempfile.TemporaryDirectory() as path:
+        ...     tp.train("ovals", epochs=1).save(path)
+        ...     load(path).config.prior
+        'batch-st'
     """
     source, given = RunFolder(path), parts.take_parts(own_parts)
     record = source.read_record()

@@ -7,7 +7,7 @@ import warnings
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from ..training.devices import choose_device
 from ..training.interrupts import leave
 from ..training.limits import check_memory
 from ..training.loop import Trainer
-from ..training.options import Config
+from ..training.options import Config, Options, listing
 from ..training.ranks import Ranks
 from ..training.steps import choose_mode
 from . import detecting, folder, resuming
@@ -54,7 +54,7 @@ def train(
     resume: bool = False,
     data_dir: str | os.PathLike | None = None,
     progress: bool = False,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Run:
     """Train a VAE by SVI. Options that are left out are chosen from the data.
 
@@ -64,8 +64,11 @@ def train(
         resume: Continue the run in `out`. A higher `epochs` extends it.
         data_dir: The folder that holds `omniglot/`.
         progress: Show a progress bar.
-        **options: The command line's options, with underscores. `prior`, `likelihood`, `encoder` and
+        **options: The command line's options, listed below. `prior`, `likelihood`, `encoder` and
             `decoder` also take your own class or instance, and `vae` your own subclass of `VAE`.
+
+    Returns:
+        The trained `Run`.
 
     Example:
         >>> import numpy as np
@@ -73,8 +76,8 @@ def train(
         >>> run.encode(np.zeros((3, 2))).shape
         (3, 2)
     """
-    own_parts = parts.take_parts(options)
-    given = Config.parse(options)
+    own_parts = parts.take_parts(given := dict[str, Any](options))
+    given = Config.parse(given)
     target = None if out is None or out is NUMBERED else RunFolder(out)
     with Ranks(choose_device(given.get("device", "auto"))) as ranks, ExitStack() as lock:
         if saved := ranks.from_first(partial(resuming.saved_record, target, resume)):
@@ -122,6 +125,9 @@ def train(
         reason = shortfall(trained.history, config, schema.features)
         warnings.warn(f"training has not converged: {reason}. Train with more --epochs", stacklevel=2)
     return run
+
+
+train.__doc__ = f"{train.__doc__}".rstrip(" ") + listing()
 
 
 def _source(data: Any) -> str | None:

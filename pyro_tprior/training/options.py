@@ -2,12 +2,14 @@
 
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from dataclasses import Field, dataclass, field, fields
+from textwrap import fill
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import click
+from torch import nn
 
 from ..data.io.dialect import Dialect
 from ..likelihoods import LIKELIHOODS
@@ -42,6 +44,15 @@ NAME = Kind("a name", "NAME", [click.types.convert_type(str.lower)])
 DEVICE = _one_of("auto", "cpu", "cuda")
 
 
+# The fields of `Config` stand in these groups. Each is given by its first field.
+GROUPS = {
+    "prior": "Options that most people need",
+    "sep": "Reading a table",
+    "components": "The model",
+    "elbo": "Training",
+}
+
+
 def _option(kind: Kind, help: str, default: Any = None) -> Any:
     return field(default=default, metadata={"kind": kind, "help": help})
 
@@ -50,7 +61,24 @@ def _option(kind: Kind, help: str, default: Any = None) -> Any:
 class Config:
     """None stands for a value that is chosen from the data, or that does not apply."""
 
-    prior: Any = _option(NAME, "mvn-diag, mvn-full, mvt-diag (for tables), mvt-full, batch-st (else), or a plug-in's.")
+    prior: Any = _option(
+        NAME,
+        "mvn-diag, mvn-full, mvt-diag, mvt-full, batch-st or a plug-in. Default: batch-st; mvt-diag for tables.",
+    )
+    exclude: Any = _option(NAMES, "A column to carry through without modelling it, such as a label.")
+    columns: Any = _option(
+        KINDS, "A column's kind, where the inferred one is wrong: number, integer, category or carry."
+    )
+    epochs: Any = _option(COUNT, "The most epochs to train for.")
+    seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
+    device: str = _option(DEVICE, "Where to compute. auto takes CUDA where there is one.", "auto")
+
+    sep: Any = _option(TEXT, "The character between a table's cells.")
+    decimal: Any = _option(_one_of(".", ","), "A table's decimal mark.")
+    header: Any = _option(FLAG, "Whether a table's first row holds its column names.")
+    encoding: Any = _option(TEXT, "A table's text encoding, such as cp1252.")
+    sheet: Any = _option(TEXT, "The sheet of a workbook to read.")
+
     components: Any = _option(COUNT, "Make the prior a learned mixture of this many. Default: 16 or 32 for tables.")
     df: Any = _option(_one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned.")
     df_min: Any = _option(POSITIVE, "The floor of df. Default: 2.1, or 4.1 under a normal likelihood.")
@@ -63,31 +91,22 @@ class Config:
     likelihood: Any = _option(_one_of(*LIKELIHOODS), "Default: columns for tables, bernoulli for pixels.")
     noise_scale: Any = _option(_one_of("learned", otherwise=POSITIVE), "The likelihood's scale, after scaling.")
     scaling: Any = _option(_one_of("margins", "standard", "pixels", "none"), "How values are scaled for the model.")
-    exclude: Any = _option(NAMES, "A column to carry through without modelling it. May be repeated.")
-    columns: Any = _option(KINDS, "A column's kind: number, integer, category or carry. May be repeated.")
-    sep: Any = _option(TEXT, "The character between a table's cells.")
-    decimal: Any = _option(_one_of(".", ","), "A table's decimal mark.")
-    header: Any = _option(FLAG, "Whether a table's first row holds its column names.")
-    encoding: Any = _option(TEXT, "A table's text encoding, such as cp1252. Default: UTF-8.")
-    sheet: Any = _option(TEXT, "The sheet of a workbook to read.")
+
     elbo: Any = _option(_one_of("mean-field", "trace", "importance"), "The exact KL, a sampled one, or weighted draws.")
     particles: Any = _option(COUNT, "Samples of z a row and step. Default: 1, or 4 for --elbo importance.")
     kl_weight: float = _option(POSITIVE, "The KL's weight in the training objective.", 1.0)
     warmup: Any = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.")
     hide: Any = _option(FRACTION, "The share of rows that lose cells at random, as practice for imputing.")
     jitter: Any = _option(FRACTION, "How far training images are shifted and stretched at random.")
-    epochs: Any = _option(COUNT, "The most epochs to train for.")
     batch_size: Any = _option(COUNT, "Rows a step, over all processes.")
     lr: Any = _option(POSITIVE, "Adam's learning rate.")
-    shape_lr: Any = _option(POSITIVE, "The learning rate of df and the noise scale.")
+    shape_lr: Any = _option(POSITIVE, "The learning rate of df and of the noise's shape and scale.")
     decay: Any = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant.")
     clip_norm: Any = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
     validation: Any = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
     patience: Any = _option(WHOLE, "Stop after this many epochs without a better validation loss. 0 never does.")
-    show_data: bool = _option(FLAG, "Whether report.png may show some of your rows or images.", False)
-    seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
-    device: str = _option(DEVICE, "auto takes CUDA where there is one.", "auto")
     compile: str = _option(_one_of("auto", "on", "off"), "off is plain SVI.step; on compiles the step.", "auto")
+    show_data: bool = _option(FLAG, "Whether report.png may show some of your rows or images.", False)
 
     @classmethod
     def parse(cls, options: dict[str, Any]) -> dict[str, Any]:
@@ -109,6 +128,70 @@ class Config:
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
+
+
+class Options(TypedDict, total=False):
+    """`train`'s options as an editor sees them: the fields of `Config`, and the parts that may be your own."""
+
+    prior: str | nn.Module | type[nn.Module]
+    exclude: str | Sequence[Any]
+    columns: Mapping[Any, Literal["number", "integer", "category", "carry"]]
+    epochs: int
+    seed: int
+    device: Literal["auto", "cpu", "cuda"]
+    sep: str
+    decimal: Literal[".", ","]
+    header: bool
+    encoding: str
+    sheet: str
+    components: int
+    df: Literal["learned", "amortized"] | float
+    df_min: float
+    extra_df: Literal["learned"] | float
+    prior_scale: float
+    latent_dim: int
+    network: Literal["linear", "mlp", "conv"]
+    hidden: int
+    bias: bool
+    likelihood: str | nn.Module | type[nn.Module]
+    noise_scale: Literal["learned"] | float
+    scaling: Literal["margins", "standard", "pixels", "none"]
+    elbo: Literal["mean-field", "trace", "importance"]
+    particles: int
+    kl_weight: float
+    warmup: int
+    hide: float
+    jitter: float
+    batch_size: int
+    lr: float
+    shape_lr: float
+    decay: int
+    clip_norm: float
+    validation: float
+    patience: int
+    compile: Literal["auto", "on", "off"]
+    show_data: bool
+    encoder: nn.Module | type[nn.Module]
+    decoder: nn.Module | type[nn.Module]
+    vae: type[nn.Module]
+
+
+def help_text(option: Field) -> str:
+    return option.metadata["help"] + ("" if option.default is None else f" Default: {option.default}.")
+
+
+def listing() -> str:
+    """Every option, for a docstring."""
+    lines = []
+    for option in fields(Config):
+        lines += [f"\n    {GROUPS[option.name]}:"] if option.name in GROUPS else []
+        kind = "a dict from column name to kind" if option.name == "columns" else option.metadata["kind"].description
+        lines.append(
+            fill(
+                f"{option.name} ({kind}): {help_text(option)}", 116, initial_indent=8 * " ", subsequent_indent=12 * " "
+            )
+        )
+    return "\n".join(lines) + "\n"
 
 
 def checked(name: str, kind: Kind, value: Any) -> Any:

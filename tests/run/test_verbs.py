@@ -72,6 +72,16 @@ def test_answers_repeat_and_depend_on_their_own_row_alone(options, rows):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_replayed_single_rows_follow_gaps_and_changed_weights(rows):
+    run = tp.train(rows, epochs=2)
+    rows = rows[:9]
+    rows[5, 0] = rows[6] = np.nan
+    for change in (lambda: None, lambda: run.vae.decoder.power.data.add_(1), run.vae.double):
+        change()
+        np.testing.assert_allclose([run.score(row[None])[0] for row in rows], run.score(rows), rtol=1e-3, atol=1e-3)
+    assert all(each.replay for each in run._answers._replayed.values())
+
+
 def test_a_dataframe_comes_back_as_a_dataframe(frame):
     before, run = frame.copy(), tp.train(frame, exclude="name", epochs=2)
     assert list(run.encode(frame)) == ["name", "day", *(f"z{i}" for i in range(run.config.latent_dim))]
