@@ -40,6 +40,8 @@ class Dataset:
     levels: dict[str, list[str]] = field(default_factory=dict)  # Of each category, whose values are positions in it.
     declared: dict[str, str] = field(default_factory=dict)  # The kinds that the user gave.
     types: dict[str, Any] = field(default_factory=dict)  # What it takes to give new rows the dtypes of these, as JSON.
+    positions: list[int] = field(default_factory=list)  # Where in `table` each of `columns` stands.
+    from_images: bool = False  # Whether the rows were read from image files.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -83,6 +85,10 @@ class Dataset:
         np.random.default_rng(seed).shuffle(rows)
         held_out = held_out_rows(len(rows), share)
         return Split(rows[held_out:], rows[:held_out])
+
+    def gappy_columns(self) -> np.ndarray:
+        """For each column, whether it has a missing cell."""
+        return np.any([np.isnan(chunk).any(0) for _, chunk in chunks(self.values)], 0)
 
     def spaced_rows(self) -> np.ndarray:
         """At most 200 rows from all over, by which to guess what kind of values these are."""

@@ -1,92 +1,158 @@
-"""Chooses which of a table's columns are modelled, and reads them as numbers."""
+"""Chooses which of a table's columns are modelled, or finds those of a model."""
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from . import identifiers, summary_rows
 from .dataset import Dataset, chunks, spool
 from .io import cells, dtypes
-from .io.levels import find_levels, to_codes
+from .io.levels import count_levels, respellings
 from .io.listing import listed
-from .io.table import BATCH_ROWS, Table
+from .io.names import locate
+from .io.table import BATCH_ROWS, Table, index_names
+from .values import check_can_have_levels, read_values
 
-_SAMPLE_CELLS = 2000
-_COUNTER_MIN_ROWS, _TOTALS_MIN_ROWS = 8, 4
+_SAMPLE_CELLS, _GLANCE_CELLS, _GLANCE_MIN_ROWS = 2000, 2**14, 12
 _MAX_INFERRED_LEVELS, _MAX_LEVELS = 2000, 100_000
+_NUMERIC = ("number", "integer")
 
 Levels = dict[str, list[str]]
 
 
 def choose_features(table: Table, declared: Mapping[str, str], categories: bool) -> Dataset:
     """The numeric columns and, if the model takes them, the categories. `declared` overrides what is inferred."""
-    for name in declared.keys() - set(table.names):
-        verb = "exclude" if declared[name] == "carry" else "set the kind of"
-        raise ValueError(f"cannot {verb} {name!r}: the columns of {table.origin} are {listed(table.names)}")
-    samples = _samples(table)
-    kinds = {name: declared.get(name) or _infer(sample, categories) for name, sample in zip(table.names, samples)}
+    declared = _by_own_names(table, declared)
+    kinds = _kinds(table, declared, categories)
     levels = _levels(table, kinds, declared) if categories else {}
+    positions = [place for place, name in enumerate(table.names) if kinds[name] in _NUMERIC or name in levels]
+    values, mark = np.empty((0, 0)), None
+    if positions:
+        values, mark = _read(table, [table.names[place] for place in positions], positions, levels, None, True)
+        kinds |= _reasons_in_values(table, positions, values, declared, levels)
     carried = {
         name: "excluded" if kind == "carry" else kind
         for name, kind in kinds.items()
-        if kind not in ("number", "integer") and name not in levels
+        if kind not in _NUMERIC and (name not in levels or kind == "every cell is missing")
     }
-    names = [name for name in table.names if name not in carried]
-    values = _read(table, names, samples, levels) if names else np.empty((0, 0))
-    head = np.array(values[: 10 * _SAMPLE_CELLS])
-    for index, name in enumerate(names):
-        if np.isnan(head[:, index]).all() and np.isnan(values[:, index]).all():
-            carried[name] = "every cell is missing"
-        elif name not in declared and name not in levels and _numbers_rows(name, head[:, index]):
-            carried[name] = "row number"
-        elif kinds[name] == "integer" and len(rows := np.flatnonzero(values[:, index] % 1 > 0)):
-            cell = f"{table.origin}, row {rows[0] + 1}, column {name!r}"
-            raise ValueError(f"{cell}: {values[rows[0], index]:g} is not a whole number, but its kind is integer")
-    kept = [index for index, name in enumerate(names) if name not in carried]
+    kept = [index for index, place in enumerate(positions) if table.names[place] not in carried]
     if not kept:
         raise ValueError(f"{table.origin} has no {'' if categories else 'numeric '}column to model: {listed(carried)}")
-    if len(kept) < len(names):
-        values, names = spool(chunk[:, kept] for _, chunk in chunks(values)), [names[index] for index in kept]
-    if _ends_in_totals(values, np.array([name not in levels for name in names])):
-        raise ValueError(f"{table.origin}, row {len(values)}: it holds the totals of the rows above. Remove it")
+    if len(kept) < len(positions):
+        values, positions = spool(chunk[:, kept] for _, chunk in chunks(values)), [positions[index] for index in kept]
+    names = [table.names[place] for place in positions]
     levels = {name: levels[name] for name in names if name in levels}
-    types = dtypes.describe(table, names)
-    return Dataset(table.origin, values, (len(names),), names, carried, table, None, levels, dict(declared), types)
+    types = _types(table, positions, levels, mark)
+    return Dataset(table.origin, values, (len(names),), names, carried, table, None, levels, declared, types, positions)
 
 
-def select_features(table: Table, names: list[str], all_names: list[str], levels: Levels) -> Dataset:
+def select_features(
+    table: Table, names: list[str], all_names: list[str], levels: Levels, types: dict[str, Any], training: bool
+) -> Dataset:
     """A model's columns, by name. Without a header, columns must stand as they did in training."""
     if not table.has_header and len(table.names) in (len(all_names), len(names)):
         table.names = all_names if len(table.names) == len(all_names) else names
-    if missing := [name for name in names if name not in table.names]:
-        raise ValueError(f"{table.origin} lacks the column(s) {listed(missing)}, which the model was trained on")
-    values = _read(table, names, _samples(table), levels)
-    return Dataset(table.origin, values, (len(names),), names, table=table, levels=levels)
+    found = locate(names, table.names)
+    if missing := [name for name, place in zip(names, found) if place is None]:
+        advice = (
+            ". If it has them, check --sep, --header and --encoding" if missing == names and table.separator else ""
+        )
+        raise ValueError(
+            f"{table.origin} lacks the column(s) {listed(missing)}, which the model was trained on{advice}"
+        )
+    positions = [place for place in found if place is not None]
+    usual_mark = next((facts["decimal"] for facts in types.values() if "decimal" in facts), None)
+    values, _ = _read(table, names, positions, levels, usual_mark, training, ask=False)
+    return Dataset(table.origin, values, (len(names),), names, table=table, levels=levels, positions=positions)
 
 
-def _infer(sample: pa.Array, categories: bool) -> str:
-    """A kind, or the reason for carrying the column. Text may yet turn out to be a category."""
-    if categories and (cells.is_truth(sample) or pa.types.is_dictionary(sample.type)):
+def _by_own_names(table: Table, declared: Mapping[str, str]) -> dict[str, str]:
+    own = {}
+    for (name, kind), place in zip(declared.items(), locate([name.strip() for name in declared], table.names)):
+        if place is None:
+            verb = "exclude" if kind == "carry" else "set the kind of"
+            raise ValueError(f"cannot {verb} {name!r}: the columns of {table.origin} are {listed(table.names)}")
+        own[table.names[place]] = kind
+    return own
+
+
+def _read(
+    table: Table,
+    names: list[str],
+    positions: list[int],
+    levels: Levels,
+    usual_mark: str | None,
+    training: bool,
+    ask: bool = True,
+) -> tuple[np.ndarray, str | None]:
+    """Units and totals would harm a model. Among rows that are only asked about, they get a note."""
+
+    def report(row: int, what: str) -> None:
+        message = f"{table.origin}, row {row}: it holds {what}. Remove it or, if it is data, move it among the others"
+        if training:
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=2)
+
+    numeric = np.array([name not in levels for name in names])
+    if summary_rows.has_units(table, [place for name, place in zip(names, positions) if name not in levels]):
+        report(1, "units or a second header, not numbers")
+    values, mark = read_values(table, positions, [levels.get(name) for name in names], usual_mark, ask)
+    if (training or table.frame is None) and summary_rows.has_totals(table, values, numeric):
+        report(len(values), "the totals of the rows above")
+    return values, mark
+
+
+def _kinds(table: Table, declared: Mapping[str, str], categories: bool) -> dict[str, str]:
+    """Each column's kind, or the reason for carrying it. Text may yet turn out to be a category."""
+    settled = {name.strip(): "index" for name in index_names(table.schema)} | dict(declared)
+    columns = {name: table.columns[place] for place, name in enumerate(table.names) if name not in settled}
+    if text := [name for name, column in columns.items() if cells.is_text(column)]:
+        top = min(len(table), BATCH_ROWS)
+        rows = np.linspace(0, top - 1, min(top, max(_GLANCE_MIN_ROWS, _GLANCE_CELLS // len(text)))).astype(int)
+        plain = cells.plainly_numeric([columns[name].slice(0, top) for name in text], rows)
+        settled |= {name: "number" for name, is_plain in zip(text, plain) if is_plain}
+    return {name: settled.get(name) or _infer(columns[name], categories) for name in table.names}
+
+
+def _infer(column: pa.ChunkedArray, categories: bool) -> str:
+    if cells.is_text(column):
+        column = _sample(column)
+    if categories and (cells.is_truth(column) or pa.types.is_dictionary(column.type)):
         return "category"
-    if cells.is_numeric(sample):
-        return "code" if cells.is_code(sample) else "number"
-    return "date" if cells.is_date(sample) else "text"
+    if cells.is_numeric(column):
+        return "code" if cells.is_text(column) and cells.is_code(column) else "number"
+    return "date" if cells.is_date(column) else "text"
+
+
+def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Filled cells from all over the first batch."""
+    filled = column[:BATCH_ROWS].drop_null()
+    return filled[:: len(filled) // _SAMPLE_CELLS + 1]
 
 
 def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) -> Levels:
-    """Those of the categories, and of text whose cells repeat."""
-    columns = dict(zip(table.names, table.columns))
+    """Those of the categories, and of text whose cells repeat. A category with too many becomes text in `kinds`."""
+    columns = {name: table.columns[place] for place, name in enumerate(table.names) if kinds[name] != "carry"}
     wanted = [n for n, kind in kinds.items() if kind == "category" or (kind == "text" and cells.is_text(columns[n]))]
-    numeric = [columns[name][:BATCH_ROWS] for name, kind in kinds.items() if wanted and kind in ("number", "integer")]
-    gap_words, found = set[str]().union(*map(cells.gap_words, numeric)), {}
+    numeric = [columns[name] for name, kind in kinds.items() if wanted and kind in _NUMERIC]
+    gap_words, found = cells.gap_words([column[:BATCH_ROWS] for column in numeric if cells.is_text(column)]), {}
     for name in wanted:
-        column = columns[name]
-        limit = _MAX_LEVELS if kinds[name] == "category" else min(_MAX_INFERRED_LEVELS, len(column.drop_null()) // 2)
-        levels = find_levels(column[:BATCH_ROWS], gap_words)  # Enough to tell free text, which may be huge.
-        if len(levels) <= limit and len(column) > BATCH_ROWS:
-            levels = find_levels(column, gap_words)
-        if len(levels) <= limit:
-            found[name] = levels
+        column, is_inferred = columns[name], kinds[name] == "text"
+        check_can_have_levels(table, table.names.index(name))
+        limit = min(_MAX_INFERRED_LEVELS, (len(column) - column.null_count) // 2) if is_inferred else _MAX_LEVELS
+        # The first batch is enough to tell free text, which may be huge.
+        is_free = is_inferred and len(pc.unique(column[:BATCH_ROWS])) > 4 * limit + len(cells.MISSING)
+        counts = {} if is_free else count_levels(column, gap_words)
+        others = respellings(counts) if cells.is_text(column) and name not in declared else {}
+        if not is_free and len(counts) - len(others) <= limit:
+            found[name] = [level for level in counts if level not in others]
+            for other, usual in list(others.items())[:1]:
+                note = f"took {other!r} for {usual!r} in column {name!r}: --column {name}=category keeps them apart"
+                warnings.warn(note, stacklevel=2)
         elif name in declared:
             raise ValueError(f"column {name!r} has more than {_MAX_LEVELS:,} levels, too many for a category")
         else:
@@ -94,56 +160,43 @@ def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) ->
     return found
 
 
-def _samples(table: Table) -> list[pa.Array]:
-    """Filled cells of each column, from all over the first batch."""
-    filled = [column[:BATCH_ROWS].drop_null() for column in table.columns]
-    return [column[:: len(column) // _SAMPLE_CELLS + 1] for column in filled]
+def _reasons_in_values(
+    table: Table, positions: list[int], values: np.ndarray, declared: Mapping[str, str], levels: Levels
+) -> dict[str, str]:
+    """Why some columns are not to be modelled after all."""
+    largest, whole = np.full(len(positions), np.nan), np.ones(len(positions), bool)
+    for _, chunk in chunks(values):
+        largest = np.fmax(largest, np.fmax.reduce(np.abs(chunk)))
+        whole &= ~(np.floor(chunk) < chunk).any(0)
+    reasons, counts = {}, []
+    for index, place in enumerate(positions):
+        name = table.names[place]
+        if np.isnan(largest[index]):
+            reasons[name] = "every cell is missing"
+        elif declared.get(name) == "integer" and not whole[index]:
+            row = np.flatnonzero(np.floor(values[:, index]) < values[:, index])[0]
+            cell = f"{table.origin}, row {row + 1}, column {name!r}"
+            raise ValueError(f"{cell}: {values[row, index]:g} is not a whole number, but its kind is integer")
+        elif whole[index] and name not in declared and name not in levels:
+            counts.append(index)
+    text = [index for index in counts if cells.is_text(table.columns[positions[index]])]
+    padded = dict(zip(text, cells.zero_padded([table.columns[positions[index]][:BATCH_ROWS] for index in text])))
+    for index in counts:
+        name, leads = table.names[positions[index]], not (table.has_header or positions[index]) and len(positions) > 1
+        if (padded.get(index) or largest[index] >= 1e15) and cells.is_code(_sample(table.columns[positions[index]])):
+            reasons[name] = "code"
+        elif reason := identifiers.why_carried(name, values[:, index], largest[index], leads):
+            reasons[name] = reason
+    return reasons
 
 
-def _read(table: Table, names: list[str], samples: list[pa.Array], levels: Levels) -> np.ndarray:
-    positions = [table.names.index(name) for name in names]
-    numeric = [samples[position] for name, position in zip(names, positions) if name not in levels]
-    decimal_comma = cells.uses_decimal_comma(numeric, table.comma_is_decimal)
+def _types(table: Table, positions: list[int], levels: Levels, mark: str | None) -> dict[str, Any]:
+    names = [table.names[place] for place in positions]
+    types = [dtypes.describe(table.columns[p], levels.get(name), table.is_typed) for name, p in zip(names, positions)]
+    if table.frame is not None:
+        from .io import frames
 
-    def blocks() -> Iterator[np.ndarray]:
-        rows = 0
-        for columns in table.batches():
-            block = np.empty((len(columns[0]), len(names)), order="F")
-            for index, position in enumerate(positions):
-                if names[index] in levels:
-                    block[:, index] = to_codes(columns[position], levels[names[index]])
-                    continue
-                try:
-                    block[:, index] = cells.to_numbers(columns[position], decimal_comma)
-                except cells.StrayCellError as stray:
-                    raise ValueError(
-                        f"{table.origin}, row {rows + stray.row + 1}, column {names[index]!r}: {stray.cell!r} is "
-                        f"not a plain number. Write it like {'1234,5' if decimal_comma else '1234.5'}, "
-                        f"leave the cell empty, or train with --exclude {names[index]!r}"
-                    ) from None
-            rows += len(block)
-            yield np.ascontiguousarray(block)
-
-    return spool(blocks())
-
-
-def _numbers_rows(name: str, column: np.ndarray) -> bool:
-    if not (column == column.round()).all():
-        return False
-    distinct = len(np.unique(column)) == len(column)
-    if distinct and cells.names_an_index(name):
-        return True
-    if len(column) < _COUNTER_MIN_ROWS:
-        return False
-    return bool(np.mean(np.diff(column) == 1) >= 0.9 or (distinct and np.ptp(column) == len(column) - 1))
-
-
-def _ends_in_totals(values: np.ndarray, is_numeric: np.ndarray) -> bool:
-    if len(values) <= _TOTALS_MIN_ROWS:
-        return False
-    # A total is the largest of its column, which spares nearly all tables the sum.
-    last = values[-1]
-    if not (np.abs(last) > np.fmax.reduce(np.abs(values[-_SAMPLE_CELLS:-1])))[is_numeric].any():
-        return False
-    totals = sum(np.nansum(chunk, 0) for _, chunk in chunks(values[:-1]))
-    return bool(np.isclose(last, totals, rtol=1e-6, atol=0)[is_numeric & ~np.isnan(last)].all())
+        types = [facts | more for facts, more in zip(types, frames.describe(table.frame, positions))]
+    if mark:
+        types[0] = types[0] | {"decimal": mark}
+    return dict(zip(names, types))

@@ -2,16 +2,17 @@
 
 import os
 import sys
-import zipfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from .dataset import Dataset
+from .io.arrays import load_array, to_array
 from .io.dialect import Dialect
+from .io.folders import visible_files
 from .io.listing import listed
 from .ovals import load_ovals
 from .schema import Schema
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     from .io.table import Table
 
 BUILT_IN = ("ovals", "omniglot")
-_SPREADSHEETS = (".xls", ".xlsx", ".ods")
+_IMAGES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_PARQUET = (".parquet", ".pq")
+_OTHER_FORMATS = (".xls", ".xlsb", ".ods", ".json", ".jsonl", ".ndjson", ".feather", ".arrow", ".h5", ".pkl", ".pt")
 
 
 def read(
@@ -31,25 +34,27 @@ def read(
     categories: bool = False,
     dialect: Dialect = Dialect(),  # noqa: B008
     data_dir: str | os.PathLike | None = None,
+    resuming: bool = False,
 ) -> Dataset:
     """Read data to train on or, given a model's `schema`, data to use that model on.
 
     Args:
-        data: A path, a built-in set's name, an array, a tensor or a DataFrame.
+        data: A path, a built-in set's name, an array, a tensor, or a table of pandas, Polars or Arrow.
         schema: That of the model which the data is for.
         declared: Kinds by column name: number, integer, category or carry.
         categories: Whether the model that is to be trained takes categories.
         dialect: What the user has said about how a table's file is written.
         data_dir: The folder that holds `omniglot/`.
+        resuming: Whether the model of `schema` will train on the data, so that a row of totals or units is an error.
     """
-    source = _open(data, schema, data_dir)
+    source = _open(data, schema, dialect, data_dir)
     if not isinstance(source, Dataset):
         from .features import choose_features, select_features
 
         if schema and schema.columns and schema.all_columns:
-            return select_features(source, schema.columns, schema.all_columns, schema.levels)
+            return select_features(source, schema.columns, schema.all_columns, schema.levels, schema.types, resuming)
         if schema and len(source.names) == schema.features:
-            return select_features(source, source.names, source.names, {})
+            return select_features(source, source.names, source.names, {}, {}, resuming)
         return choose_features(source, declared or {}, categories)
     for name, kind in (declared or {}).items():
         verb = "exclude" if kind == "carry" else "set the kind of"
@@ -71,7 +76,11 @@ def _is_pandas(data: Any) -> bool:
     return pandas is not None and isinstance(data, (pandas.DataFrame, pandas.Series))
 
 
-def _open(data: Any, schema: Schema | None, data_dir: str | os.PathLike | None) -> "Dataset | Table":
+def _is_arrow_table(data: Any) -> bool:
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
+
+
+def _open(data: Any, schema: Schema | None, dialect: Dialect, data_dir: str | os.PathLike | None) -> "Dataset | Table":
     if isinstance(data, Dataset):
         return data
     if isinstance(data, str) and data == "ovals":
@@ -81,58 +90,73 @@ def _open(data: Any, schema: Schema | None, data_dir: str | os.PathLike | None) 
 
         return load_omniglot(data_dir)
     if isinstance(data, (str, os.PathLike)):
-        return _open_path(Path(data), schema)
+        return _open_path(Path(data), schema, dialect)
     if _is_pandas(data):
-        from .io.table import Table
+        from .io.frames import to_table
 
         if data.ndim == 1 and schema and len(schema.columns or ()) > 1:
             raise ValueError("a Series is read as one column: for one row, pass frame.iloc[[i]]")
-        return Table.from_frame(data.to_frame() if data.ndim == 1 else data)
-    if isinstance(data, torch.Tensor):
-        tensor = data.detach().cpu()
-        return Dataset.from_array("the tensor", (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy())
-    if np.ma.isMaskedArray(data):
-        data = np.ma.filled(data.astype(float), np.nan)
-    try:
-        array = data.toarray() if hasattr(data, "toarray") else np.asarray(data)
-    except ValueError:
-        array = np.empty(0, object)
-    if array.dtype == object and not isinstance(data, np.ndarray):
-        raise ValueError(f"data must be a path, an array, a tensor or a DataFrame, not this {type(data).__name__}")
-    return Dataset.from_array("the array", array)
+        return to_table(data.to_frame() if data.ndim == 1 else data, dialect.decimal)
+    if _is_arrow_table(data):
+        import pyarrow as pa
 
-
-def _open_path(path: Path, schema: Schema | None) -> "Dataset | Table":
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist (the built-in data sets are {' and '.join(BUILT_IN)})")
-    from .io.images import SUFFIXES, read_images
-
-    if path.is_dir() or suffix in SUFFIXES:
-        return read_images(path, schema.image_shape.channels > 1 if schema and schema.image_shape else None)
-    if path.stat().st_size == 0:
-        raise ValueError(f"{path} is empty")
-    if suffix in _SPREADSHEETS:
-        raise ValueError(f"{path} is a spreadsheet: save it as CSV")
-    if suffix in (".npy", ".npz"):
-        return Dataset.from_array(str(path), _load_array(path))
-    if suffix in (".parquet", ".pq"):
         from .io.table import Table
 
-        return Table.from_parquet(path)
+        table = pa.table(data.to_arrow() if hasattr(data, "to_arrow") else data)
+        return Table.from_arrow("the table", table.schema, table.columns)
+    if schema is None and isinstance(data, tuple) and len(data) == 2 and getattr(data[0], "ndim", 0) > 1:
+        raise ValueError("this tuple looks like inputs and labels: pass the inputs alone")
+    return Dataset.from_array("the tensor" if isinstance(data, torch.Tensor) else "the array", to_array(data))
+
+
+def _open_path(path: Path, schema: Schema | None, dialect: Dialect) -> "Dataset | Table":
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist (the built-in data sets are {' and '.join(BUILT_IN)})")
+    if path.is_dir():
+        return _open_folder(path, schema)
+    before = path.stat()
+    if before.st_size == 0:
+        raise ValueError(f"{path} is empty")
+    source, after = _open_file(path, schema, dialect), path.stat()
+    if before.st_ino == after.st_ino and (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+        raise ValueError(f"{path} changed while it was read: try again when it is complete")
+    return source
+
+
+def _open_file(path: Path, schema: Schema | None, dialect: Dialect) -> "Dataset | Table":
+    suffix, known = path.suffix.lower(), (schema and schema.columns) or ()
+    if suffix in (".npy", ".npz"):
+        return Dataset.from_array(str(path), load_array(path))
+    if suffix in _OTHER_FORMATS:
+        raise ValueError(f"{suffix} files such as {path} are not read: save it as .csv, .xlsx, .parquet or .npy")
+    if suffix in _IMAGES:
+        from .io.images import read_images
+
+        return read_images(path, [path], schema)
+    if suffix in _PARQUET:
+        from .io.parquet import read_parquet
+
+        return read_parquet(path)
+    if suffix in (".xlsx", ".xlsm"):
+        from .io.workbook import read_workbook
+
+        return read_workbook(path, dialect, known)
     from .io.delimited import read_delimited
 
-    return read_delimited(path, (schema and schema.columns) or ())
+    return read_delimited(path, dialect, known)
 
 
-def _load_array(path: Path) -> np.ndarray:
-    try:
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return np.asarray(loaded)
-        with loaded:
-            if "X" in loaded or len(loaded) == 1:
-                return loaded["X" if "X" in loaded else loaded.files[0]]
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is damaged, or is not a NumPy file of plain numbers") from error
-    raise ValueError(f"{path} holds the arrays {', '.join(loaded.files)}: name the one to use X")
+def _open_folder(folder: Path, schema: Schema | None) -> "Dataset | Table":
+    from .io.images import read_images
+    from .io.parquet import read_parts
+
+    files = visible_files(folder)
+    images = [file for file in files if file.suffix.lower() in _IMAGES]
+    if not images:  # Names such as _SUCCESS and _delta_log are the notes of the program that wrote the parts.
+        files = [file for file in files if not any(part[0] == "_" for part in file.relative_to(folder).parts)]
+    if not (chosen := images or [file for file in files if file.suffix.lower() in _PARQUET]):
+        raise ValueError(f"{folder} holds no images ({', '.join(_IMAGES)}) and no Parquet files")
+    if strays := sorted(set(files) - set(chosen)):
+        kind = "images" if images else "Parquet files"
+        warnings.warn(f"skipped {len(strays)} file(s) that are not {kind}, such as {strays[0]}", stacklevel=2)
+    return read_images(folder, images, schema) if images else read_parts(folder, chosen)

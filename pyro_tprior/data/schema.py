@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .dataset import Dataset, chunks
+from .dataset import Dataset
+from .pixels import is_series, white_in_training, white_in_use
 
-DIMMEST_BYTE = 32  # Values that all stay below this are not pixels out of 255.
 _PICTURE_MIN_SIDE, _SSIM_MIN_SIDE = 8, 7
 _FIT_CELLS = 2**23
 _WINSOR_PERCENT = 0.5
@@ -40,19 +40,22 @@ class Schema:
     background: float  # The median of those values: the colour of a blank page.
     levels: dict[str, list[str]]  # Of each category.
     types: dict[str, Any]  # The dtypes that new rows get.
+    from_integers: bool = True  # Whether the training pixels were integers, or all 0 or 1.
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str) -> "Schema":
         """`scaling` is "pixels", "standard" or "none"."""
-        center, scale, background = [0.0], [1.0], 0.0
+        center, scale, background, from_integers = [0.0], [1.0], 0.0, True
         if scaling == "pixels":
-            scale = [_pixel_max(data)]
-            background = float(np.nanmedian(_fitting_rows(data, rows).ravel()[::7])) / scale[0]
+            scale, sample = [white_in_training(data)], _fitting_rows(data, rows).ravel()
+            background = float(np.nanmedian(sample[::7])) / scale[0]
+            from_integers = data.values.dtype.kind != "f" or not ((sample > 0) & (sample != 1)).any()
         elif scaling == "standard":
             center, scale = map(list, zip(*map(_spread, fitting_columns(data, rows))))
         all_columns = data.table.names if data.columns and data.table else data.columns
         columns = data.columns, all_columns, data.carried
-        return cls(list(data.shape), *columns, center, scale, scaling == "pixels", background, data.levels, data.types)
+        scaled = center, scale, scaling == "pixels", background
+        return cls(list(data.shape), *columns, *scaled, data.levels, data.types, from_integers)
 
     @property
     def features(self) -> int:
@@ -88,23 +91,17 @@ class Schema:
         return f"it runs from 0 to {self.scale[0]:g}" if self.pixels and not 0 <= value <= self.scale[0] else None
 
     def check(self, data: Dataset) -> "Schema":
-        """Refuse data that does not fit. Pixels may come as 0 to 1 or 0 to 255, so give the schema for these."""
+        """Refuse data that does not fit. Its dtype may put pixels on another scale, so give the schema for these."""
         if _squeezed(data.shape) not in (_squeezed(self.shape), _squeezed([self.features])):
             raise ValueError(
                 f"the model takes rows of shape {tuple(self.shape)}, but those of {data.name} have {data.shape}"
                 + (": for one row, pass x[None]" if [len(data), *data.shape] == self.shape else "")
             )
-        high = data.survey.high
-        if not self.pixels or (high <= 1 and data.values.dtype.kind == "u"):
+        data.survey  # noqa: B018 (it refuses infinite values)
+        if not self.pixels:
             return self
-        if self.scale == [1.0] and high > 1 and not _looks_like_bytes(data):
-            start, chunk = next((start, chunk) for start, chunk in chunks(data.values) if (chunk == high).any())
-            row, column = np.argwhere(chunk == high)[0]
-            raise ValueError(
-                f"{data.name}, row {start + row + 1}, column {data.column_name(column)}: the value is {high:g}, "
-                "but the model was trained on values from 0 to 1"
-            )
-        return replace(self, scale=[_pixel_max(data)])
+        white = white_in_use(data, self.scale[0], self.from_integers, self.image_shape is not None)
+        return self if white == self.scale[0] else replace(self, scale=[white])
 
     def scaler(self, device: torch.device) -> Callable[[Tensor], Tensor]:
         """The map from the user's units to the model's, on a device."""
@@ -162,6 +159,11 @@ def is_picture(shape: tuple[int, ...] | list[int]) -> bool:
     return image is not None and min(image.height, image.width) >= _PICTURE_MIN_SIDE
 
 
+def holds_pictures(data: Dataset, insisted: bool) -> bool:
+    """Whether to take the rows for images. Unless the user has `insisted`, channels over time are not."""
+    return is_picture(data.shape) and (insisted or data.from_images or not is_series(data))
+
+
 def as_tensor(raw: np.ndarray, copy: bool = True) -> Tensor:
     """The values in a dtype that torch has, whatever the byte order, strides or write flag."""
     dtype = np.uint8 if raw.dtype.str[1:] in ("u1", "b1") else np.result_type(raw.dtype, np.float32).str[1:]
@@ -170,23 +172,6 @@ def as_tensor(raw: np.ndarray, copy: bool = True) -> Tensor:
 
 def _squeezed(shape: tuple[int, ...] | list[int]) -> list[int]:
     return [size for size in shape if size != 1]
-
-
-def _looks_like_bytes(data: Dataset) -> bool:
-    """Most cells above 0 are also above 1, which a few stray values do not bring about."""
-    sample = data.spaced_rows()
-    mostly_large = bool(2 * np.count_nonzero(sample > 1) >= np.count_nonzero(sample > 0))
-    return mostly_large and data.survey.high >= DIMMEST_BYTE
-
-
-def _pixel_max(data: Dataset) -> float:
-    low, high, *_ = data.survey
-    if low < 0 or high > 255:
-        raise ValueError(
-            f"pixels and the Bernoulli likelihood need values from 0 to 1, or from 0 to 255, "
-            f"but those of {data.name} run from {low:g} to {high:g}"
-        )
-    return 255.0 if high > 1 else 1.0
 
 
 def _fitting_rows(data: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -1,17 +1,27 @@
 """Files that appear whole or not at all: a crash or a full disk leaves the previous one as it was."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
 def replacing(path: Path, ending: str = "partial") -> Iterator[Path]:
-    """A hidden file to write, which then takes the place of `path`."""
+    """A hidden file to write and close, which then takes the place and the permissions of `path`."""
     partial = path.with_name(f".{path.name}.{ending}")
+    old = path.stat() if path.exists() else None
     try:
+        partial.unlink(missing_ok=True)
+        if old:
+            partial.touch(0o600)  # No one else may read it in the meantime.
         yield partial
+        if old:
+            with suppress(PermissionError):  # Some file systems have no owners or modes.
+                if old.st_gid != partial.stat().st_gid:
+                    os.chown(partial, -1, old.st_gid)
+                partial.chmod(stat.S_IMODE(old.st_mode))
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

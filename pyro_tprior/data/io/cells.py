@@ -1,64 +1,76 @@
-"""What a column's cells are: numbers, missing values or text."""
+"""What a column's cells are: numbers, missing values, dates or text."""
 
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "nil", "missing"]
-MISSING += ["?", "-", "--", "–", "—", ".", "\\n"]
-_PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?"
+MISSING = ["", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "(null)", "none", "nil"]
+MISSING += ["missing", "?", "-", "--", "–", "—", ".", "\\n"]
+PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?"
+COMMA_DECIMAL = r"[-+]?\d*,\d+(e[-+]?\d+)?"
+SPACERS = "'’ \u00a0\u202f"  # They stand between thousands, whatever the decimal mark.
 # A column of these is meant as numbers, so it must not pass for text: it gets an error that says why.
 _DRESSED = (
-    r"[(<>~']?[-+]?[$€£¥]? ?[-+]?(\d{1,3}([.,'’ \x{a0}\x{202f}]\d{2,3})*[.,'’ \x{a0}\x{202f}]\d{3}|\d+)([.,]\d+)?"
-    r"(e[-+]?\d+)?([ \x{a0}]?[%$€£¥]| [a-z]{1,3}|-)?\)?"
-)
+    rf"[(<>~']?[-+]?[$€£¥]? ?[-+]?(\d{{1,3}}([.,{SPACERS}]\d{{2,3}})*[.,{SPACERS}]\d{{3}}|\d+)([.,]\d+)?"
+    r"(e[-+]?\d+)?([ " "\u00a0" r"]?[%$€£¥]| [a-z]{1,3}|-)?\)?"
+)  # fmt: skip
+_NUMBER = f"{PLAIN}|{COMMA_DECIMAL}|{_DRESSED}"
+_CODE = r"0\d{2,}|-?\d{16,}"
+_MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DATE = (
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4}|\d\d?:\d\d)"
-    r"([ t,:].*)?"
+    r"([a-z]{3,9},? )?"
+    rf"(\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?|(19|20)\d\d-[01]\d|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?:\d\d"
+    rf"|\d\d?(st|nd|rd|th|\.)?[-/. ]?{_MONTH}[-/., ]*\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ t,:].*)?"
 )
-_COMMA_DECIMAL = r"[-+]?\d*,\d+(e[-+]?\d+)?"
-_COMMA_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
-
-
-class StrayCellError(ValueError):
-    def __init__(self, row: int, cell: str) -> None:
-        self.row, self.cell = row, cell
+_GROUP_CELLS = 2**17
+_GAPS = pa.array(MISSING)
 
 
 def is_text(column: pa.Array) -> bool:
-    kind = column.type
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
 
 
 def is_numeric(column: pa.Array) -> bool:
     """Whether the column's type, or at least half of its filled cells, are numbers."""
     if not is_text(column):
-        kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+        kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal)
         return pa.types.is_null(column.type) or any(is_kind(column.type) for is_kind in kinds)
-    filled = _tidy(column).drop_null()
-    return 2 * _count(filled, f"{_PLAIN}|{_COMMA_DECIMAL}|{_DRESSED}") >= len(filled)
+    if as_floats(column) is not None:
+        return True
+    filled = tidy(column).drop_null()
+    return 2 * count(filled, _NUMBER) >= len(filled)
+
+
+def is_gap(cell: str) -> bool:
+    return cell.strip().lower() in MISSING
+
+
+def is_number(cell: str) -> bool:
+    word = cell.strip().lower().replace("−", "-")
+    return word in ("true", "false") or (len(word) < 400 and re.fullmatch(_NUMBER, word, re.ASCII) is not None)
 
 
 def is_word(cell: str) -> bool:
-    return not is_numeric(pa.array([cell]))
+    return not (is_gap(cell) or is_number(cell))
 
 
 def is_code(column: pa.Array) -> bool:
     """Whether the cells are digits that a float would change: with zeros in front, or too many of them."""
     if not (is_text(column) or pa.types.is_integer(column.type)):
         return False
-    filled = _tidy(column).drop_null()
-    return _count(filled, r"0\d{2,}|-?\d{16,}") > 0 and _count(filled, r"-?\d+") == len(filled)
+    filled = tidy(column).drop_null()
+    return count(filled, _CODE) > 0 and count(filled, r"-?\d+") == len(filled)
 
 
 def is_date(column: pa.Array) -> bool:
     """Whether the column's type, or most of its filled cells, are dates or times of day."""
     if not is_text(column):
         return pa.types.is_temporal(column.type)
-    filled = _tidy(column).drop_null()
-    return 2 * _count(filled, _DATE) > len(filled)
+    filled = tidy(column).drop_null()
+    return 2 * count(filled, _DATE) > len(filled)
 
 
 def is_truth(column: pa.Array) -> bool:
@@ -69,68 +81,83 @@ def is_truth(column: pa.Array) -> bool:
     return bool(words) and words <= {"true", "false"}
 
 
-def gap_words(column: pa.Array) -> set[str]:
-    """The ways in which the column spells a missing cell."""
-    if not is_text(column):
-        return set()
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(column, pa.string())))
-    return set(pc.unique(words.filter(pc.is_in(words, pa.array(MISSING)))).to_pylist())
+def plainly_numeric(columns: Sequence[pa.ChunkedArray], rows: np.ndarray) -> np.ndarray:
+    """For each column of text, whether these rows show at a glance that it holds numbers."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(joined(pa.table(columns, [""] * len(columns)).take(rows).columns)))
+    text = pc.fill_null(text, "")
+    numbers = _flags(pc.and_not(matches(text, f"{PLAIN}|{COMMA_DECIMAL}"), matches(text, _CODE)), len(columns))
+    return (numbers | _flags(pc.is_in(text, _GAPS), len(columns))).all(1) & (2 * numbers.sum(1) >= len(rows))
 
 
-def uses_decimal_comma(columns: list[pa.Array], likely: bool) -> bool:
-    """Whether these numeric columns write 1,5 for 1.5. A cell such as 1,234 shows nothing by itself."""
-    commas = unsure = points = 0
-    for column in filter(is_text, columns):
-        tidy = _tidy(column)
-        commas += _count(tidy, _COMMA_DECIMAL)
-        unsure += _count(tidy, _COMMA_THOUSANDS)
-        points += _count(tidy, r"[-+]?\d*\.\d+(e[-+]?\d+)?")
-    return commas > points and (likely or commas > unsure)
+def zero_padded(columns: Sequence[pa.ChunkedArray]) -> Iterator[bool]:
+    """For each column of whole numbers as text, whether any cell is like 007."""
+    for _, size, text in groups(columns):
+        trimmed = pc.ascii_trim_whitespace(text)
+        padded = pc.and_(pc.starts_with(trimmed, "0"), pc.greater(pc.binary_length(trimmed), 2))
+        yield from _flags(padded, size).any(1)
 
 
-def to_numbers(column: pa.Array, decimal_comma: bool) -> np.ndarray:
-    """The column as float64, with NaN where a cell is missing."""
-    if not is_text(column):
-        if not is_numeric(column):
-            raise StrayCellError(0, str(column[0]))
-        return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    if not decimal_comma:
-        try:
-            return pc.cast(column, pa.float64()).to_numpy(zero_copy_only=False)
-        except pa.ArrowInvalid:
-            pass  # Some cell needs tidying, which is slower.
-    tidy = _tidy(column)
-    if decimal_comma:
-        tidy = pc.replace_substring(pc.replace_substring(tidy, ".", "!"), ",", ".")
-    stray = pc.index(_matches(tidy, _PLAIN), False).as_py()
-    if stray >= 0:
-        raise StrayCellError(stray, column[stray].as_py())
-    return pc.cast(tidy, pa.float64()).to_numpy(zero_copy_only=False)
+def gap_words(columns: Sequence[pa.ChunkedArray]) -> set[str]:
+    """The ways in which these numeric columns of text spell a missing cell."""
+    found: set[str] = set()
+    for _, _, text in groups(columns):
+        if as_floats(text) is None:
+            words = pc.ascii_lower(pc.utf8_trim_whitespace(text))
+            found.update(pc.unique(words.filter(pc.is_in(words, _GAPS))).to_pylist())
+    return found
 
 
-def as_inert_text(column: pa.Array) -> pa.Array:
-    """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
-    column = pc.cast(column, pa.string())
-    is_number = _matches(column, r"[-+]?[\d.,]*(e[-+]?\d+)?")
-    risky = pc.and_not(pc.match_substring_regex(column, r"^(\s*[-+=@]|[\t\r])"), is_number)
-    return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+def groups(columns: Sequence[pa.ChunkedArray]) -> Iterator[tuple[int, int, pa.ChunkedArray]]:
+    """Equally long columns of text, several end to end, with the first one's position and their number.
+
+    A call for each short column would cost more than the work that it does.
+    """
+    step = max(1, _GROUP_CELLS // max(1, len(columns[0]))) if columns else 1
+    for start in range(0, len(columns), step):
+        group = columns[start : start + step]
+        yield start, len(group), joined(group)
 
 
-def names_an_index(name: str) -> bool:
-    pattern = r"id|idx|index|row|row[ _.]?(id|no|num|number|names?)|no\.?|#|unnamed: ?0|unnamed_1|__index_level_0__"
-    return re.fullmatch(pattern, name, re.IGNORECASE) is not None
+def joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    parts = [part for column in columns for part in column.chunks]
+    if len({part.type.id for part in parts}) > 1:
+        parts = [part.cast(pa.string()) for part in parts]
+    return pa.chunked_array([pa.concat_arrays(parts)] if parts else [], parts[0].type if parts else pa.string())
 
 
-def _tidy(column: pa.Array) -> pa.Array:
-    tidy = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(column, pa.string()))), "−", "-")
+def as_floats(text: pa.Array) -> pa.Array | None:
+    """None unless every cell is a plain number or null."""
+    try:
+        text[:8].cast(pa.float64())  # Arrow is slow to fail on many cells.
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def decoded(column: pa.Array) -> pa.Array:
+    """A categorical's cells in place of their codes."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def tidy(column: pa.Array) -> pa.Array:
+    """Trimmed and in lower case, with true and false as digits and null for each way to spell a gap."""
+    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()))), "−", "-")
     for word, number in (("true", "1"), ("false", "0")):
-        tidy = pc.if_else(pc.equal(tidy, word), number, tidy)
-    return pc.if_else(pc.is_in(tidy, pa.array(MISSING)), pa.scalar(None, pa.string()), tidy)
+        text = pc.if_else(pc.equal(text, word), number, text)
+    return without(text, _GAPS)
 
 
-def _matches(column: pa.Array, pattern: str) -> pa.Array:
+def without(text: pa.Array, words: pa.Array) -> pa.Array:
+    return pc.if_else(pc.is_in(text, words), pa.scalar(None, text.type), text)
+
+
+def matches(column: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(column, f"^({pattern})$")
 
 
-def _count(column: pa.Array, pattern: str) -> int:
-    return pc.sum(_matches(column, pattern)).as_py() or 0
+def count(column: pa.Array, pattern: str) -> int:
+    return pc.sum(matches(column, pattern)).as_py() or 0
+
+
+def _flags(marks: pa.ChunkedArray, columns: int) -> np.ndarray:
+    return pc.fill_null(marks, False).to_numpy().reshape(columns, -1)

@@ -1,184 +1,188 @@
-"""CSV and TSV files as tables of text. DuckDB finds the dialect and parses; this finds the header."""
+"""CSV, TSV and columns aligned with spaces, as tables of text."""
 
-import glob
+import codecs
 import re
-import shutil
-import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import reduce
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
-from statistics import mode
+from statistics import fmean, mode
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import cells
-from .listing import listed
-from .table import BATCH_ROWS, Table, gather
+from . import cells, text
+from .dialect import Dialect
+from .formulas import unguard
+from .header import HEAD_ROWS, find_header
+from .names import locate
+from .records import Record, Splitter, ragged
+from .table import Table, check_width, gather
 
-_HEAD_ROWS = 200
-_SEPARATORS = "\t;|,"  # Commas come last, as they also stand inside numbers.
-_OPTIONS = "header = false, all_varchar = true, comment = '', hive_partitioning = false, quote = '\"'"
-
-Row = Sequence[str | None]
-
-
-def read_delimited(path: Path, known_names: Sequence[str] = ()) -> Table:
-    """`known_names` are a model's columns. They mark the header even when they look like numbers."""
-    with _connect(path) as (connection, file):
-        separator, skipped = _dialect(connection, file)
-        columns = gather(connection.sql(_query(file, separator, skipped)).to_arrow_reader(BATCH_ROWS))
-    head = list(zip(*(column[:_HEAD_ROWS].to_pylist() for column in columns)))
-    rows = [row for row in head if any(cell and cell.strip() for cell in row)]
-    if not rows:
-        raise ValueError(f"{path} is empty")
-    header = _find_header(rows, known_names)
-    if header is None and skipped:
-        raise ValueError(f"{path}: line {skipped + 1} has more fields than the lines above it, and no header")
-    body = pa.table(columns, [""] * len(columns))[0 if header is None else head.index(rows[header]) + 1 :]
-    columns = gather(map(_without_blank_rows, body.to_batches()))
-    if columns and (blank := len(body) - len(columns[0])):
-        warnings.warn(f"skipped {blank} blank row(s) in {path}", stacklevel=2)
-    names = [""] * len(rows[0]) if header is None else [cell or "" for cell in rows[header]]
-    return Table(str(path), names, columns, header is not None, comma_is_decimal=separator == ";")
+_SEPARATORS = "\t;|, "  # In a tie the first wins: commas and spaces also stand inside cells.
+_HEAD_CHARACTERS, _HEAD_MIN_LINES = 2**17, 12
+_QUOTED = r'"(?:[^"]|"")*+"'
 
 
-def _query(file: str, separator: str, skipped: int) -> str:
-    """With bound parameters, DuckDB would read the whole file into memory before it gave a row."""
-    literal = file.replace("'", "''")
-    return f"FROM read_csv('{literal}', delim = '{separator}', skip = {skipped}, {_OPTIONS})"
+def read_delimited(path: Path, dialect: Dialect, known: Sequence[str] = ()) -> Table:
+    """`known` are a model's columns."""
+    origin = str(path)
+    with text.unpacked(path) as file:
+        dialect = _unless_our_output(dialect, file.peek(), known)
+        lines = text.lines(file, path, dialect.encoding)
+        head = _head(lines)
+        splitter = _choose_splitter(head, dialect)
+        records = _head_records(splitter, head) or [*islice(splitter.records(chain(head, lines), origin), 1)]
+        if not (records := [record for record in records if not record.is_blank]):
+            raise ValueError(f"{path} is empty")
+        width = _usual_width(records)
+        check_width(origin, width)
+        names, above = _names(origin, head, records, width, splitter, dialect.header, known)
+        batches = splitter.batches(chain(head[above:], lines), width, origin, above)
+        columns = gather(_without_blank_rows(batches, origin))
+    return Table(origin, names or [""] * width, columns, names is not None, splitter.separator, dialect.decimal)
 
 
-@contextmanager
-def _connect(path: Path) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
-    settings = {"autoinstall_known_extensions": False, "threads": 2}
-    try:
-        with _unpacked(path) as file, duckdb.connect(config=settings) as connection:  # type: ignore[arg-type]
-            connection.execute("SET enable_progress_bar = false")
-            yield connection, glob.escape(str(file.resolve()))
-    except (duckdb.Error, OSError, EOFError) as error:
-        raise ValueError(f"could not read {path} as a table: {_cause(error)}") from error
+def _unless_our_output(dialect: Dialect, start: bytes, known: Sequence[str]) -> Dialect:
+    """A run remembers how its training file was written, but writes its own files in the plain way."""
+    if not known or dialect == Dialect():
+        return dialect
+    with suppress(UnicodeError):
+        content = codecs.getincrementaldecoder("utf-8")().decode(start)
+        for separator in ",\t":
+            if found := re.match(rf"{_QUOTED}({separator}{_QUOTED})*\n", content):
+                names = next(Splitter(separator).records([found[0]], "")).cells
+                if None not in locate(known, names):
+                    # Plain ASCII so far may yet be in the named encoding, and a first comma may be yet to come.
+                    has_points = re.search(r"\d\.(\d\d?|\d{4,})\b|\b0\.\d", content) and separator == "\t"
+                    decimal = None if separator == "," or has_points else dialect.decimal
+                    return Dialect(separator, decimal, True, dialect.encoding if content.isascii() else None)
+    return dialect
 
 
-@contextmanager
-def _unpacked(path: Path) -> Iterator[Path]:
-    """DuckDB itself unpacks only .gz and .zst."""
-    if path.suffix not in (".bz2", ".xz", ".zip"):
-        yield path
-        return
-    import fsspec
-
-    with tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder, "table.csv")
-        with open(path, "rb") as packed, open(plain, "wb") as target:
-            try:
-                shutil.copyfileobj(fsspec.compression.compr[path.suffix[1:]](packed, mode="rb"), target)
-            except Exception as error:  # Each format has its own exception.
-                raise OSError(error) from error
-        yield plain
+def _head(lines: Iterator[str]) -> list[str]:
+    """The first lines, up to where no quote is open."""
+    head: list[str] = []
+    filled = size = quotes = 0
+    for line in lines:
+        head.append(line)
+        filled, size, quotes = filled + bool(line.strip(' \t\r\n,;|"')), size + len(line), quotes + line.count('"')
+        enough = filled >= HEAD_ROWS or (size > _HEAD_CHARACTERS and filled >= _HEAD_MIN_LINES)
+        if (enough and quotes % 2 == 0) or size > text.MAX_LINE or len(head) > 100 * HEAD_ROWS:
+            break
+    return head
 
 
-def _cause(error: Exception) -> str:
-    if re.search("unicode|utf-8 encoded", str(error), re.IGNORECASE):
-        return "it is not UTF-8 text. Save it again as UTF-8"
-    if "invalid state" in str(error):
-        return "its line ends are of mixed kinds, or a quote is not closed"
-    lines = [line.strip() for line in str(error).split("Possible")[0].splitlines() if line.strip()]
-    return " ".join(line[:160] for line in lines[:3])
+def _head_records(splitter: Splitter, head: list[str]) -> list[Record]:
+    """Up to the first fault, which is reported when the file is read."""
+    records = []
+    with suppress(ValueError):
+        for record in splitter.records(head, ""):
+            records.append(record)
+    return [record for record in records if not record.is_blank]
 
 
-def _dialect(connection: duckdb.DuckDBPyConnection, file: str) -> tuple[str, int]:
-    """The separator, and the number of title lines."""
-    sniff = f"SELECT Delimiter, SkipRows, len(Columns) FROM sniff_csv(?, {_OPTIONS}"
-    lines = connection.execute(
-        "FROM read_csv(?, columns = {line: VARCHAR}, delim = '\x01', quote = '', escape = '', header = false, "
-        f"auto_detect = false, strict_mode = false, hive_partitioning = false) LIMIT {_HEAD_ROWS}",
-        [file],
-    ).fetchall()
-    texts = [re.sub('"[^"]*"', "", line) for (line,) in lines if line]
-    common = [mark for mark in _SEPARATORS if sum(mark in text for text in texts) > len(texts) / 2]
-    for separator in common:
-        try:
-            ((_, skipped, width),) = connection.execute(f"{sniff}, delim = ?)", [file, separator]).fetchall()
-        except duckdb.InvalidInputException:
-            continue
-        # DuckDB takes all lines above the widest for titles, even when they are most of the file.
-        widths = [text.count(separator) + 1 for text in texts]
-        if width > 1 and 2 * widths.count(width) >= widths.count(mode(widths)) + 1:
-            return separator, skipped
-    if common:
-        _name_ragged_line(connection, file, common[0], texts)
-    return ",", 0
+def _usual_width(records: list[Record]) -> int:
+    """Titles may outnumber the first rows of data, and a footer may follow them."""
+    return mode(len(record.cells) for record in records[len(records) // 2 :])
 
 
-def _name_ragged_line(connection: duckdb.DuckDBPyConnection, file: str, separator: str, texts: list[str]) -> None:
-    """Read with the usual number of fields imposed, so that DuckDB's error names the line that breaks it."""
-    counts = [text.count(separator) + 1 for text in texts]
-    width = mode(counts)
-    columns = ", ".join(f"c{index}: VARCHAR" for index in range(width))
-    connection.execute(
-        f"SELECT count(c0) FROM read_csv(?, delim = ?, skip = {counts.index(width)}, "
-        f"columns = {{{columns}}}, auto_detect = false, {_OPTIONS})",
-        [file, separator],
-    ).fetchall()
-    raise duckdb.InvalidInputException(f"its lines do not all have {width} fields")
+def _choose_splitter(head: list[str], dialect: Dialect) -> Splitter:
+    content = "".join(head)
+    if dialect.sep is not None:
+        separator = {"\\t": "\t", "tab": "\t", "space": " ", "\\s+": " "}.get(dialect.sep, dialect.sep)
+        if len(separator) != 1 or separator in '"\r\n':
+            raise ValueError(f"--sep takes one character, or tab or space, not {dialect.sep!r}")
+        return _splitter(separator, content)
+    present = [mark for mark in _SEPARATORS if mark in content or (mark == " " and "\t" in content)]
+    if dialect.decimal == "," and all(map(cells.is_number, filter(str.strip, head[1:]))):
+        return Splitter(";")  # One column.
+    fits = {each: _fit(each, head) for each in (_splitter(mark, content) for mark in present)}
+    return max((each for each in fits if fits[each]), key=fits.__getitem__, default=Splitter(","))
 
 
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    def filled(column: pa.Array) -> pa.Array:
-        return pc.fill_null(pc.not_equal(pc.utf8_trim_whitespace(column), ""), False)
+def _splitter(separator: str, content: str) -> Splitter:
+    mark = re.escape(separator)
+    padded = rf"(?:^|{mark})(?: +{_QUOTED} *|{_QUOTED} +)(?={mark}|\r|$)"
+    # Cells in quotes are passed over, so that nothing inside them counts.
+    found = re.finditer(rf"({padded})|{_QUOTED}", content, re.MULTILINE) if '"' in content else ()
+    return Splitter(separator, any(each[1] for each in found))
 
-    if pc.all(filled(batch.column(0))).as_py():
-        return batch
-    return batch.filter(reduce(pc.or_, map(filled, batch.columns)))
+
+def _fit(splitter: Splitter, head: list[str]) -> tuple[float, ...]:
+    """How well a separator explains the first lines: best if it puts words above numbers. Empty if not at all."""
+    records = _head_records(splitter, head)
+    if not records or (width := _usual_width(records)) == 1:
+        return ()
+    rows = [record.cells for record in records if len(record.cells) == width]
+    shares = [fmean(map(cells.is_number, row[:: width // 20 + 1])) for row in rows[:1] + rows[-10:]]
+    numbers = fmean(shares[1:])
+    if splitter.separator == " " and not numbers:
+        return ()
+    return (1,) if shares[0] < numbers / 2 else (0, len(rows), numbers)
 
 
-def _find_header(rows: Sequence[Row], known_names: Sequence[str]) -> int | None:
-    """The header's index, past any titles that a spreadsheet padded to the table's width."""
-    index = 0
-    while index + 1 < len(rows) and _is_title(rows[index]):
-        index += 1
-    first, body = rows[index], rows[index + 1 :]
-    if known_names and set(known_names) <= {cell.strip() for cell in first if cell}:
-        return index
-    numeric = [cells.is_numeric(pa.array(column, pa.string())) for column in zip(*body)] or [True] * len(first)
-    above_numbers = [cell for cell, is_numeric in zip(first, numeric) if is_numeric and cell]
-    words = [cell for cell in above_numbers if cells.is_word(cell)]
-    labels = [cell for cell in above_numbers if cell not in words]
-    # Above whole numbers, a short 1, 2, 3 may well be data.
-    has_fractions = any(re.search(r"\d[.,]\d", cell or "") for row in body for cell in row)
-    if not above_numbers:
-        return index
-    if _counts_up(labels) and (has_fractions or len(labels) > 5):
-        if not words:
-            warnings.warn(
-                f"took the first row ({listed(labels)}) for column names: if it is data, add a header above it",
-                stacklevel=2,
-            )
-        return index
-    if not words:
+def _names(
+    origin: str,
+    head: list[str],
+    records: list[Record],
+    width: int,
+    splitter: Splitter,
+    said: bool | None,
+    known: Sequence[str],
+) -> tuple[list[str] | None, int]:
+    """The column names, if there are any, and the number of lines above the data."""
+    table = [record for record in records if len(record.cells) == width]
+    titles = [record for record in records if record.start < table[0].start]
+    notes = [record for record in titles if not record.cells[0].startswith(("#", "%"))]
+    for record in notes:
+        if len(record.cells) > 1 and 2 * sum(map(cells.is_number, record.cells)) > len(record.cells) != width - 1:
+            raise ragged(origin, record, width, splitter.separator)
+    mark = re.escape(splitter.separator)
+    lines = ["".join(head[record.start : record.end]).strip() for record in table[:2]]
+    quoted = [re.fullmatch(rf"{_QUOTED}({mark}{_QUOTED})*", line) is not None for line in lines]
+    short = notes[-1] if notes and notes[-1] is titles[-1] and said is not False else None
+    rows = [record.cells for record in table]
+    if short and len(short.cells) == width - 1 and (names := _completed(short, rows, lines[0], splitter)):
+        return list(map(unguard, names)), short.end
+    start, has_header = find_header(origin, rows, said, known, quoted == [True, False])
+    if has_header:
+        if notes and len(notes[-1].cells) > 1 and all(map(cells.is_number, notes[-1].cells)):
+            raise ragged(origin, notes[-1], width, splitter.separator)
+        return list(map(unguard, rows[start])), table[start].end
+    if notes and (said is None or any(cells.is_number(record.cells[0]) for record in notes)):
+        raise ValueError(
+            f"{origin}, line {table[0].start + 1}: it has {width} cell(s) and no names, but line "
+            f"{notes[-1].start + 1} has {len(notes[-1].cells)}. If that is a title, pass --no-header. "
+            "Otherwise correct it, or pass --sep or --decimal"
+        )
+    return None, table[start].start
+
+
+def _completed(short: Record, rows: list[list[str]], first_line: str, splitter: Splitter) -> list[str] | None:
+    """A header that lacks one name: that of an empty last column, or of the row names that R writes."""
+    numeric = [place for place, cell in enumerate(rows[-1]) if cells.is_number(cell)]
+    if numeric and not any(cells.is_number(rows[0][place]) or cells.is_gap(rows[0][place]) for place in numeric):
+        return None  # It is a title, above a full header.
+    if not any(map(cells.is_word, short.cells)) and not first_line.startswith('"'):
         return None
-    if 2 * len(words) >= len(above_numbers):
-        return index
-    raise ValueError(
-        f"cannot tell whether row 1 is a header: it has {words[0]!r} in column {first.index(words[0]) + 1} "
-        "among numbers. Correct that cell, or give the columns names that are not numbers"
-    )
+    if not any(row[-1].strip() for row in rows):
+        return [*short.cells, ""]
+    # Unquoted, one cell too many may also come from a decimal comma, or from a space between thousands.
+    credible = first_line.startswith('"') or (splitter.separator != "," and len(rows[0]) > 2)
+    return ["", *short.cells] if credible and len({row[0] for row in rows}) == len(rows) else None
 
 
-def _is_title(row: Row) -> bool:
-    filled = [cell for cell in row if cell and cell.strip()]
-    return len(row) > 1 and filled == [row[0]] and cells.is_word(filled[0])
-
-
-def _counts_up(names: list[str]) -> bool:
-    """Whether these are labels such as 0, 1, 2 (as pandas writes them) or 2019, 2020, 2021."""
-    if not all(name.strip().isdecimal() for name in names):
-        return False
-    numbers = [int(name) for name in names]
-    steps = {after - before for before, after in pairwise(numbers)}
-    return numbers == [0, 1] or (len(numbers) > 2 and len(steps) == 1 and min(steps) > 0)
+def _without_blank_rows(batches: Iterable[pa.RecordBatch], origin: str) -> Iterator[pa.RecordBatch]:
+    skipped = 0
+    for batch in batches:
+        blank = pa.scalar(True)
+        for place in range(batch.num_columns):
+            blank = pc.and_(blank, pc.fill_null(pc.equal(pc.utf8_trim_whitespace(batch.column(place)), ""), True))
+            if not blank.true_count:
+                break
+        skipped += blank.true_count
+        yield batch.filter(pc.invert(blank)) if blank.true_count else batch
+    if skipped:
+        warnings.warn(f"skipped {skipped} blank row(s) in {origin}", stacklevel=2)

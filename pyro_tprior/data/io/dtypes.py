@@ -1,64 +1,83 @@
-"""Gives the model's answers, which are all floats, the types that the columns had in training."""
+"""Gives the model's answers, which are all floats, the Arrow types that the columns had in training.
 
+A run saves these facts about each modelled column, as far as they apply:
+    arrow: its type, unless that is text.
+    ordered: present for a categorical.
+    decimal: on the first column, the mark with which the table's text wrote numbers.
+    pandas, categories, label, axis: its dtype in a DataFrame, and what `frames.describe` adds.
+`whole` is added when they are used, and says that the model gives whole numbers.
+"""
+
+import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .table import Table
+from . import cells
+from .levels import are_truths
+
+Facts = dict[str, Any]
 
 
-def describe(table: Table, names: list[str]) -> dict[str, Any]:
-    """Each column's Arrow type and, if it came from a DataFrame, its dtype there."""
-    described: dict[str, Any] = {}
-    wanted = set(names)
-    for position, (name, column) in enumerate(zip(table.names, table.columns)):
-        if name in wanted:
-            kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-            plain = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
-            described[name] = {"arrow": str(kind) if plain else None}
-            if table.frame is not None and (plain or pa.types.is_dictionary(column.type)):
-                dtype = table.frame.dtypes.iloc[position]
-                described[name] |= {"pandas": str(dtype), "ordered": bool(getattr(dtype, "ordered", False))}
-    return described
+def describe(column: pa.ChunkedArray, levels: list[str] | None, is_typed: bool) -> Facts:
+    kind, facts = column.type, {}
+    if pa.types.is_dictionary(kind):
+        kind, facts = kind.value_type, {"ordered": kind.ordered} if levels else {}
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return facts | ({} if is_typed or not levels else _spelled_type(levels))
+    return facts | ({"arrow": str(kind)} if _parse(str(kind)) else {})
 
 
-def to_arrow(values: np.ndarray, levels: list[str] | None, described: dict[str, Any] | None) -> pa.Array:
-    """`described["whole"]` says that the model gives whole numbers."""
-    if described is None:
-        return pa.array(values)
+def to_arrow(values: np.ndarray, levels: list[str] | None, facts: Facts) -> pa.Array:
+    """Fractions stay fractions, even in a column that was of integers."""
     if levels is not None:
-        return _typed(levels, described).take(pa.array(values, mask=values >= len(levels)).cast(pa.int64()))
-    kind = pa.type_for_alias(described["arrow"] or ("int64" if described.get("whole") else "double"))
-    if pa.types.is_integer(kind):
-        if not described.get("whole"):
-            return pa.array(values)
-        limits = np.iinfo(kind.to_pandas_dtype())
-        values = values.clip(limits.min, np.floor(np.nextafter(limits.max + 1, 0)))
-    return pa.array(values).cast(kind, safe=False)
+        codes, typed = pa.array(values, mask=values >= len(levels)).cast(pa.int32()), typed_levels(levels, facts)
+        if "ordered" in facts:
+            return pa.DictionaryArray.from_arrays(codes, typed, ordered=facts["ordered"])
+        return typed.take(codes)
+    kind = _parse(facts.get("arrow", "int64"))
+    if kind is None or ((pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not facts.get("whole")):
+        return pa.array(values)
+    return nearest(values, kind)
 
 
-def keep_new_levels(new: pa.Array, given: pa.Array, codes: np.ndarray) -> pa.Array:
-    """Levels that the model has not seen come back as they were."""
-    return pc.coalesce(new, pc.cast(given, new.type)) if new.null_count else new
-
-
-def restore(frame: Any, levels: dict[str, list[str]], types: dict[str, Any]) -> Any:
-    import pandas as pd
-
-    for name, described in types.items():
-        if described.get("pandas") == "category":
-            known = _typed(levels[name], described).to_pylist()
-            extra = sorted(set(frame[name].dropna()) - set(known))
-            frame[name] = frame[name].astype(pd.CategoricalDtype(known + extra, described["ordered"]))
-        elif "pandas" in described and frame[name].dtype.kind == getattr(
-            pd.api.types.pandas_dtype(described["pandas"]), "kind", ""
-        ):
-            frame[name] = frame[name].astype(described["pandas"])
-    return frame
-
-
-def _typed(levels: list[str], described: dict[str, Any]) -> pa.Array:
+def typed_levels(levels: list[str], facts: Facts) -> pa.Array:
     text = pa.array(levels, pa.string())
-    return text.cast(described["arrow"]) if described["arrow"] else text
+    with suppress(pa.ArrowException):
+        return text.cast(_parse(facts.get("arrow", "string")))
+    return text
+
+
+def nearest(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+    """The closest values that a numeric type can hold."""
+    values = np.asarray(values, float)
+    if pa.types.is_boolean(kind):
+        return pa.array(values >= 0.5)
+    if pa.types.is_decimal(kind):
+        most = min(10.0**kind.precision * (1 - 1e-14), 10.0**kind.precision - 1) / 10.0**kind.scale
+        return pc.cast(pa.array(values.clip(-most, most)), kind, safe=False)
+    dtype = kind.to_pandas_dtype()
+    if pa.types.is_integer(kind):
+        limits = np.iinfo(dtype)
+        return pa.array(values.round().clip(limits.min, np.floor(np.nextafter(limits.max + 1.0, 0))).astype(dtype))
+    return pa.array(values.clip(float(np.finfo(dtype).min), float(np.finfo(dtype).max)).astype(dtype))
+
+
+def _spelled_type(levels: list[str]) -> Facts:
+    """The type that a text file's levels stand for."""
+    if are_truths(levels):
+        return {"arrow": "bool"}
+    return {"arrow": "int64"} if cells.count(pa.array(levels), r"0|-?[1-9]\d{0,17}") == len(levels) else {}
+
+
+def _parse(name: str) -> pa.DataType | None:
+    if found := re.fullmatch(r"(decimal\d+)\((\d+), (-?\d+)\)", name):
+        return getattr(pa, found[1])(int(found[2]), int(found[3]))
+    if found := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", name):
+        return pa.timestamp(found[1], found[2])
+    with suppress(ValueError):
+        return pa.type_for_alias(name)
+    return None

@@ -1,49 +1,72 @@
 """The levels of a category: found in a column, and matched with the cells of another."""
 
-from collections.abc import Collection
-from contextlib import suppress
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import MISSING
+from .cells import MISSING, PLAIN, is_gap, is_text
+from .formulas import unguard
 
 # These also name real levels, such as no insurance or an answer withheld.
 _AMBIGUOUS = {"none", "nil", "missing", "?", "-", "--", "–", "—", "."}
 _TRUTHS = {"false": "0", "true": "1"}
 
 
-def as_text(column: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(pc.cast(column, pa.string()))
+def can_have_levels(column: pa.ChunkedArray) -> bool:
+    try:
+        _words(column[:1000])
+    except pa.ArrowException:
+        return False
+    return True
 
 
-def find_levels(column: pa.Array, gap_words: Collection[str]) -> list[str]:
-    """In a categorical's own order, and otherwise sorted. `gap_words` mark the gaps in the table's numbers."""
+def count_levels(column: pa.ChunkedArray, gap_words: Collection[str]) -> dict[str, int]:
+    """The rows of each level: in a categorical's own order, and otherwise sorted.
+
+    `gap_words` mark the gaps in the table's numbers.
+    """
+    words, places = _words(column)
+    counts: dict[str, int] = {}
+    for word, rows in zip(words, np.bincount(places, minlength=len(words)).tolist()):
+        counts[word] = counts.get(word, 0) + rows
     if pa.types.is_dictionary(column.type):
-        return list(dict.fromkeys(as_text(pc.unique(column).dictionary).to_pylist()))
-    words = pc.unique(as_text(column)).drop_null().to_pylist()
+        return counts
     gaps = set(MISSING) - (_AMBIGUOUS - set(gap_words))
-    codes = [word for word in words if word.lower() not in gaps]
+    codes = [word for word in counts if word.lower() not in gaps]
     if len(codes) > 2 and "na" not in gap_words and all(len(code) == 2 and code.isupper() for code in codes):
         gaps.remove("na")  # North America, or Namibia.
-    return sorted((word for word in words if word.lower() not in gaps), key=lambda word: (_key(word), word))
+    return {word: counts[word] for word in sorted(counts, key=lambda w: (_key(w), w)) if word.lower() not in gaps}
 
 
-def to_codes(column: pa.Array, levels: list[str]) -> np.ndarray:
+def respellings(counts: dict[str, int]) -> dict[str, str]:
+    """The levels that only spell a commoner one another way, each with that one."""
+    usual: dict[tuple, str] = {}
+    others = {}
+    for word in sorted(counts, key=lambda word: -counts[word]):
+        # In short codes, such as the genotypes Aa and AA, case has a meaning.
+        is_code = len(word) <= 2 and word.lower() != "no"
+        key = (unicodedata.normalize("NFKC", word),) if is_code or word[0].isdigit() else _key(word)
+        if usual.setdefault(key, word) != word:
+            others[word] = usual[key]
+    return others
+
+
+def to_codes(column: pa.ChunkedArray, levels: list[str]) -> np.ndarray:
     """Each cell's position among the levels, as a float. A new level comes after the last, and a gap is NaN."""
-    text = as_text(column)
-    words = pc.unique(text).drop_null()
-    codes = [*codes_of(words.to_pylist(), levels), np.nan]
-    return np.array(codes, float)[pc.fill_null(pc.index_in(text, words), len(words)).to_numpy()]
+    words, places = _words(column)
+    return np.array([*codes_of(words, levels), np.nan], float)[places]
 
 
-def codes_of(words: list[str], levels: list[str]) -> list[float]:
-    exact = {level: code for code, level in enumerate(levels)}
-    loose = {} if exact.keys() >= set(words) else {_key(level): code for level, code in exact.items()}
-    return [
-        exact.get(word, loose.get(_key(word), np.nan if word.lower() in MISSING else len(levels))) for word in words
-    ]
+def codes_of(words: Sequence[str], levels: list[str]) -> list[float]:
+    exact = dict(zip(levels, range(len(levels))))
+    if all(word in exact for word in words):
+        return [exact[word] for word in words]
+    loose = {_key(level): code for level, code in exact.items()}
+    return [exact.get(word, np.nan if is_gap(word) else loose.get(_key(word), len(levels))) for word in words]
 
 
 def are_truths(levels: list[str]) -> bool:
@@ -51,9 +74,31 @@ def are_truths(levels: list[str]) -> bool:
     return [level.lower() for level in levels] == ["false", "true"]
 
 
-def _key(word: str) -> str:
-    """The same for spellings that differ in case, or that stand for one number."""
-    word = _TRUTHS.get(word.casefold(), word.casefold())
-    with suppress(ValueError):
-        return f"{float(word):+030.8f}" if len(word) < 16 else word
-    return word
+def _words(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:
+    """The column's distinct cells as trimmed text, and each row's place among them. A null's comes after the last."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(
+            pc.is_nan(column), None, column.cast(pa.float64()) if column.type.bit_width < 32 else column
+        )
+    elif pa.types.is_null(column.type):
+        column = column.cast(pa.string())
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    encoded = encoded.chunk(0) if encoded.num_chunks == 1 else _unified(encoded)
+    cells = encoded.dictionary if is_text(encoded.dictionary) else encoded.dictionary.cast(pa.string())
+    words, places = [(cell or "").strip() for cell in cells.to_pylist()], encoded.indices
+    if places.null_count:
+        places = pc.fill_null(places.cast(pa.int64()), len(words))
+    return words, places.to_numpy().astype(np.intp)
+
+
+def _unified(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    return column.cast(pa.dictionary(pa.int32(), column.type.value_type)).unify_dictionaries().combine_chunks()
+
+
+def _key(word: str) -> tuple[int, float, str]:
+    """The same for spellings that differ in case or spacing, or that stand for one number. Numbers sort first."""
+    word = " ".join(unicodedata.normalize("NFKC", unguard(word)).casefold().split())
+    word = _TRUTHS.get(word, word)
+    if len(word) < 16 and re.fullmatch(PLAIN, number := word.replace(",", ".")):
+        return 0, float(number), ""
+    return 1, 0.0, word

@@ -1,5 +1,7 @@
 """A model's answers, row for row, and how they go back to the user in the form the data came in."""
 
+import json
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..dataset import Dataset, chunks
+from ..dataset import Dataset
 from .listing import listed
+
+_BATCH_CELLS, _BATCH_MIN_ROWS = 2**21, 1024
 
 
 class Column(NamedTuple):
@@ -42,72 +46,165 @@ class Result:
 
     @property
     def table(self) -> Any:
-        return self.source and self.source.table
+        return self.source.table if self.source is not None else None
 
     @cached_property
     def layout(self) -> list[Column]:
         """Features go back to where they stood. New columns replace them all, after the carried ones."""
-        given = self.table.names if self.table else []
+        table = self.table
+        given = [] if table is None else table.names if table.schema is None else table.schema.names
         names = self.names or [f"x{index}" for index in range(self.values.shape[1])]
-        features = set((self.source and self.source.columns) or ())
-        computed = {name: index for index, name in enumerate(names)}
-        if features == set(names):
-            return [Column(name, computed.get(name), position) for position, name in enumerate(given)]
+        features = {position: index for index, position in enumerate(self.source.positions if self.source else ())}
+        if self._in_place:
+            return [Column(name, features.get(position), position) for position, name in enumerate(given)]
+        taken, new = {*given, *names}, set(names)
         carried = [
-            Column(f"{name}_input" if name in computed else name, None, position)
+            Column(unused(name, taken) if name in new else name, None, position)
             for position, name in enumerate(given)
-            if name not in features
+            if position not in features
         ]
-        return carried + [Column(name, index, None) for name, index in computed.items()]
+        return carried + [Column(name, index, None) for index, name in enumerate(names)]
 
-    def batches(self) -> Iterator[Any]:
-        """The answers beside the columns that the source carries through, as Arrow tables."""
+    def batches(self, as_text: bool = False) -> Iterator[Any]:
+        """The answers beside the columns that the source carries through, as Arrow tables.
+
+        `as_text` says that they go to a text file, which can keep the very spelling of a number.
+        """
         import pyarrow as pa
 
         from . import dtypes
 
-        def column(name: str, values: np.ndarray, position: int | None, start: int) -> Any:
-            new = dtypes.to_arrow(values, self.levels.get(name), self.types.get(name))
-            if name in self.levels and self.fills_gaps:
-                return dtypes.keep_new_levels(new, self.table.columns[position].slice(start, len(values)), values)
-            return new
+        if self.table is not None and self.table.frame is not None:
+            from . import frames
 
-        for start, chunk in chunks(self.values):
-            block = np.asfortranarray(chunk)
-            columns = [
-                self.table.columns[position].slice(start, len(block))
-                if index is None
-                else column(name, block[:, index], position, start)
-                for name, index, position in self.layout
-            ]
-            yield pa.table(columns, [column.name for column in self.layout])
+            yield frames.to_arrow(self._beside_frame(self.table.frame), as_text)
+            return
+        fillers, size = self._fillers(as_text), max(_BATCH_MIN_ROWS, _BATCH_CELLS // len(self.layout))
+        for start in range(0, len(self.values), size):
+            block, columns = np.asfortranarray(self.values[start : start + size]), []
+            for name, index, position in self.layout:
+                given = None if position is None else self.table.columns[position].slice(start, size)
+                if index is None or (index in fillers and fillers[index] is None):
+                    columns.append(given)
+                elif index in fillers:
+                    columns.append(fillers[index](given, block[:, index], self._gaps(index, start, start + size)))
+                else:
+                    name = self.names[index] if self.names else name
+                    columns.append(dtypes.to_arrow(block[:, index], self.levels.get(name), self.types.get(name, {})))
+            yield pa.table(columns, schema=self._schema(columns))
 
     def like(self, data: Any) -> Any:
-        """A tensor for a tensor, a DataFrame (or Series) for a table, and otherwise an array."""
+        """A tensor for a tensor, a table of its own library for a table, pandas' for a file, or else an array."""
         if isinstance(data, torch.Tensor):
-            dtype = data.dtype if data.is_floating_point() else torch.get_default_dtype()
+            dtype = data.dtype if data.is_floating_point() or self.fills_gaps else torch.get_default_dtype()
             return torch.from_numpy(self.array).to(data.device, dtype)
-        if not (self.source.table and self.source.columns if self.source else self.names):
+        if not (self.names and (self.source is None or self._has_columns)):
             return self.array
-        import pandas as pd
         import pyarrow as pa
 
-        from . import dtypes
+        if self.table is not None and self.table.frame is None and hasattr(data, "__arrow_c_stream__"):
+            answer = pa.concat_tables(self.batches()) if self.shape else pa.table({self.names[0]: self.array})
+            if type(data).__module__.startswith("polars"):
+                answer = sys.modules["polars"].from_arrow(answer)
+            return answer if self.shape else answer[self.names[0]]
+        import pandas as pd
 
-        given = self.table and self.table.frame
-        if not self.shape and self.names:
-            return pd.Series(self.array, None if given is None else given.index, name=self.names[0])
-        frame = pa.concat_tables(self.batches()).to_pandas()
-        frame = dtypes.restore(frame, self.levels, self.types)
-        return frame if given is None else self._dressed_as(given, frame)
+        from . import frames
 
-    def _dressed_as(self, given: Any, frame: Any) -> Any:
-        """The input's index and labels, and its very columns where nothing has changed."""
-        labels = list(frame.columns)
-        for place, (name, index, position) in enumerate(self.layout):
-            if position is not None:
-                old = given.iloc[:, position]
-                labels[place] = given.columns[position] if name == self.table.names[position] else name
-                if index is None or (old.dtype.kind in "biuf" and np.array_equal(old.astype(float), frame[name])):
-                    frame[name] = old.array
-        return frame.set_axis(labels, axis=1).set_axis(given.index)
+        if self.source is None:
+            frame = frames.new_frame(self.values, self.names, self.levels, self.types)
+            return frame.set_axis(frames.training_labels(self.names, self.types), axis=1)
+        if (given := self.table.frame) is not None:
+            return self._beside_frame(given) if self.shape else pd.Series(self.array, given.index, name=self.names[0])
+        if not self.shape and self.table.schema is None:
+            return pd.Series(self.array, name=self.names[0])
+        frame = frames.from_arrow(pa.concat_tables(self.batches()))
+        return frame if self.shape else frame[self.names[0]]
+
+    @property
+    def _has_columns(self) -> bool:
+        return self.table is not None and bool(self.source and self.source.columns)
+
+    @property
+    def _in_place(self) -> bool:
+        return self._has_columns and self.source is not None and self.names == self.source.columns
+
+    def _gaps(self, index: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+        assert self.source is not None
+        return np.isnan(self.source.values[start:stop, index])
+
+    def _fillers(self, as_text: bool) -> dict[int, Any]:
+        """For each feature, how to fill its gaps. None where the given column stands as it is."""
+        if not (self.fills_gaps and self._in_place):
+            return {}
+        from . import cells, filling
+
+        assert self.source is not None and self.names
+        fillers: dict[int, Any] = {}
+        gappy, table = self.source.gappy_columns(), self.table
+        for index, (name, position) in enumerate(zip(self.names, self.source.positions)):
+            if not gappy[index] and (table.is_typed or not cells.is_text(table.columns[position])):
+                fillers[index] = None
+            elif levels := self.levels.get(name):
+                retype = not (table.is_typed or as_text) and self.values[:, index].max() < len(levels)
+                fillers[index] = filling.for_levels(table.columns[position], levels, self.types.get(name, {}), retype)
+            else:
+                fillers[index] = filling.for_numbers(table.columns[position], table, self.values[:, index], as_text)
+        return fillers
+
+    def _schema(self, columns: list[Any]) -> Any:
+        """With what the source's own schema says about each column that keeps its name and type."""
+        import pyarrow as pa
+
+        fields = [pa.field(each.name, column.type) for each, column in zip(self.layout, columns)]
+        if self.table is None or (given := self.table.schema) is None:
+            return pa.schema(fields)
+        kept = set()
+        for place, (name, _, position) in enumerate(self.layout):
+            if position is not None and (own := given.field(position)).name == name and own.type == fields[place].type:
+                fields[place] = own
+                kept.add(name)
+        if not (notes := given.pandas_metadata):
+            return pa.schema(fields, given.metadata)
+        notes["columns"] = [each for each in notes["columns"] if each.get("field_name", each["name"]) in kept]
+        notes["index_columns"] = [each for each in notes["index_columns"] if not isinstance(each, str) or each in kept]
+        if not self._in_place:  # New names are text, whatever the others were.
+            notes["column_indexes"] = []
+        return pa.schema(fields, given.metadata | {b"pandas": json.dumps(notes)})
+
+    def _beside_frame(self, given: Any) -> Any:
+        """With the input's index and labels, and its very columns where nothing has changed."""
+        import pandas as pd
+
+        from . import frames
+
+        assert self.source is not None and self.names
+        if self.fills_gaps:
+            answer = given.copy()
+            for index, fill in self._fillers(False).items():
+                if fill is not None:
+                    position, gaps = self.source.positions[index], self._gaps(index)
+                    column = self.table.columns[position]
+                    new = fill(column, self.values[:, index], gaps)
+                    answer.isetitem(position, frames.filled(given.iloc[:, position], gaps, new, column))
+            return answer
+        answer = frames.new_frame(self.values, self.names, self.levels, self.types)
+        answer.index = given.index
+        if carried := [column for column in self.layout if column.computed is None]:
+            kept = given.take([column.given for column in carried], axis=1)
+            answer = pd.concat([kept, answer], axis=1, ignore_index=True)
+        if self._in_place:
+            answer = answer.take(np.argsort([column.given for column in carried] + self.source.positions), axis=1)
+            answer.columns = given.columns
+        else:
+            own, names = given.columns.tolist(), self.table.names
+            labels = [own[place] if name == names[place] else name for name, _, place in carried if place is not None]
+            answer.columns = frames.beside(given.columns, labels, self.names)
+        return answer
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """Another name for a carried column, whose own an answer needs."""
+    while name in taken:
+        name += "_input"
+    return name

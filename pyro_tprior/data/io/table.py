@@ -3,62 +3,69 @@
 import mmap
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from .. import dataset
+from .numbers import Style
 
 BATCH_ROWS = 2**16
+MAX_COLUMNS = 100_000
 
 
 @dataclass
 class Table:
     origin: str
     names: list[str]
-    columns: list[pa.Array]
+    columns: Sequence[pa.ChunkedArray]
     has_header: bool = True
-    comma_is_decimal: bool = False  # The separator suggests that "1,234" is a little over 1.
+    separator: str | None = None  # Of a text file, all of whose cells are text.
+    decimal: str | None = None  # The mark that the user has named.
+    style: Style = Style()  # Settled when its numbers are read.
+    schema: pa.Schema | None = None  # Of a source that has types: its own names, and what pandas noted there.
     frame: Any = None  # The DataFrame that it stands for.
 
     def __post_init__(self) -> None:
+        check_width(self.origin, len(self.names))
         blank = "unnamed" if self.has_header else "column"
         self.names = [name.strip() or f"{blank}_{index + 1}" for index, name in enumerate(self.names)]
-        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
-            raise ValueError(f"{self.origin} has more than one column named {repeated[0]!r}")
+        if len(set(self.names)) < len(self.names):
+            repeated = Counter(self.names).most_common(1)[0][0]
+            raise ValueError(f"{self.origin} has more than one column named {repeated!r}")
         if not (self.columns and len(self)):
             raise ValueError(f"{self.origin} has no rows of data")
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.columns[0] if self.frame is None else self.frame)
 
-    def batches(self) -> Iterator[list[pa.Array]]:
-        for start in range(0, len(self), BATCH_ROWS):
-            yield [column.slice(start, BATCH_ROWS) for column in self.columns]
-
-    @classmethod
-    def from_frame(cls, frame: Any) -> "Table":
-        columns = [_to_arrow(column) for _, column in frame.items()]
-        return cls("the DataFrame", list(map(str, frame.columns)), columns, frame=frame)
+    @property
+    def is_typed(self) -> bool:
+        """Whether text was chosen for a column, and is not just how a file spells its numbers."""
+        return self.schema is not None or self.frame is not None
 
     @classmethod
-    def from_parquet(cls, path: Path) -> "Table":
-        from pyarrow import parquet
-
-        try:
-            with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-                return cls(str(path), file.schema_arrow.names, gather(file.iter_batches(BATCH_ROWS)))
-        except pa.ArrowException as error:
-            raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
+    def from_arrow(cls, origin: str, schema: pa.Schema, columns: Sequence[pa.ChunkedArray]) -> "Table":
+        return cls(origin, schema.names, [column.cast(_workable(column.type)) for column in columns], schema=schema)
 
 
-def gather(batches: Iterator[pa.RecordBatch]) -> list[pa.ChunkedArray]:
+def check_width(origin: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise ValueError(f"{origin} has {width:,} columns, and a table may have {MAX_COLUMNS:,}: pass an array")
+
+
+def index_names(schema: pa.Schema | None) -> list[str]:
+    """The columns in which pandas has stored an index."""
+    stored = ((schema and schema.pandas_metadata) or {}).get("index_columns", [])
+    return [name for name in stored if isinstance(name, str) and name in schema.names]  # type: ignore[union-attr]
+
+
+def gather(batches: Iterable[pa.RecordBatch]) -> list[pa.ChunkedArray]:
     """The batches' columns: in memory while they are small, and otherwise in a mapped file."""
-    held, size = [], 0
+    held, size, batches = [], 0, iter(batches)
     for batch in batches:
         held.append(batch)
         size += batch.nbytes
@@ -74,8 +81,8 @@ def gather(batches: Iterator[pa.RecordBatch]) -> list[pa.ChunkedArray]:
         return pa.ipc.open_stream(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).read_all().columns
 
 
-def _to_arrow(column: Any) -> pa.Array:
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError):  # Numbers mixed with words.
-        return pa.array(column.astype("string"), from_pandas=True)
+def _workable(kind: pa.DataType) -> pa.DataType:
+    """Arrow can compute little on string views."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _workable(kind.value_type), kind.ordered)
+    return pa.large_string() if pa.types.is_string_view(kind) else kind

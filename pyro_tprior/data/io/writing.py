@@ -1,8 +1,11 @@
 """Writes a result to a file, a batch at a time. The file's suffix chooses the format."""
 
+import json
 import math
 import os
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -12,9 +15,10 @@ from PIL import Image
 
 from ..dataset import spool
 from ..schema import image_shape
-from . import cells
+from . import csv_output
 from .atomic import replacing
-from .result import Result
+from .result import Result, unused
+from .table import BATCH_ROWS
 
 _TEXT = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 _SUFFIXES = (*_TEXT, ".parquet", ".npy", ".npz", ".png")
@@ -36,25 +40,28 @@ def write_draws(results: Iterable[Result], path: Path) -> None:
     """One after the other: in a table, with a first column `draw` that counts from 1, and in an array, stacked."""
 
     def numbered(draw: int, batch: pa.Table) -> pa.Table:
-        renamed = batch.rename_columns([f"{name}_input" if name == "draw" else name for name in batch.column_names])
-        return renamed.add_column(0, "draw", pa.array(np.full(len(batch), draw)))
+        names = [unused(name, set(batch.column_names)) if name == "draw" else name for name in batch.column_names]
+        metadata = batch.schema.metadata if names == batch.column_names else None
+        if metadata and b"pandas" in metadata:  # With `draw` among them, the labels are all text.
+            metadata[b"pandas"] = json.dumps(batch.schema.pandas_metadata | {"column_indexes": []})
+        return pa.table([np.full(len(batch), draw), *batch.columns], ["draw", *names], metadata=metadata)
 
-    suffix = next(suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix))
+    suffix = _suffix(path)
     if suffix not in (*_TEXT, ".parquet"):
         stacked = spool(result.array[None] for result in results)
         write(Result(stacked.reshape(len(stacked), -1), None, stacked.shape[1:]), path)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, f"{os.getpid()}{suffix}") as partial:
-        batches = (numbered(draw, batch) for draw, result in enumerate(results, 1) for batch in result.batches())
-        _write_table(batches, partial, _TEXT.get(suffix))
+    with _replacing(path) as partial:
+        tables = (
+            numbered(draw, part) for draw, each in enumerate(results, 1) for part in each.batches(suffix in _TEXT)
+        )
+        _write_table(tables, partial, _TEXT.get(suffix))
 
 
 def write(result: Result, path: Path) -> None:
     """The file appears whole or not at all."""
-    suffix = next(suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path, f"{os.getpid()}{suffix}") as partial:
+    suffix = _suffix(path)
+    with _replacing(path) as partial:
         if suffix == ".npy":
             np.save(partial, result.array)
         elif suffix == ".npz":
@@ -62,32 +69,39 @@ def write(result: Result, path: Path) -> None:
         elif suffix == ".png":
             _contact_sheet(result).save(partial)
         else:
-            _write_table(result.batches(), partial, _TEXT.get(suffix))
+            _write_table(result.batches(suffix in _TEXT), partial, _TEXT.get(suffix))
+
+
+def _suffix(path: Path) -> str:
+    return next(suffix for suffix in _SUFFIXES if path.name.lower().endswith(suffix))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path, f"{os.getpid()}-{threading.get_native_id()}{_suffix(path)}") as partial:
+            yield partial
+    except OSError as error:
+        raise OSError(f"could not write {path}: {error.strerror or error}") from error
+    except pa.ArrowException as error:
+        raise ValueError(f"{path} cannot hold these columns: {error}") from error
 
 
 def _write_table(batches: Iterator[pa.Table], path: Path, separator: str | None) -> None:
-    from pyarrow import csv, parquet
-
-    batches = batches if separator is None else map(_inert, batches)
     first = next(batches)
-    with pa.output_stream(path) as stream:
+    with open(path, "wb") as file, pa.output_stream(file, compression="gzip" if path.suffix == ".gz" else None) as out:
         if separator is None:
-            writer = parquet.ParquetWriter(stream, first.schema)
+            from pyarrow import parquet
+
+            with parquet.ParquetWriter(out, first.schema) as writer:
+                for batch in chain([first], batches):
+                    writer.write_table(batch.cast(first.schema))
         else:
-            writer = csv.CSVWriter(stream, first.schema, write_options=csv.WriteOptions(delimiter=separator))
-        with writer:
+            out.write(csv_output.header(first.schema, separator))
             for batch in chain([first], batches):
-                writer.write_table(batch)
-
-
-def _inert(batch: pa.Table) -> pa.Table:
-    columns = [
-        cells.as_inert_text(column)
-        if cells.is_text(column) or pa.types.is_dictionary(column.type) or pa.types.is_binary(column.type)
-        else column
-        for column in batch.columns
-    ]
-    return pa.table(columns, cells.as_inert_text(pa.array(batch.schema.names)).to_pylist())
+                for start in range(0, len(batch), BATCH_ROWS):
+                    out.write(csv_output.lines(batch.slice(start, BATCH_ROWS), separator))
 
 
 def _contact_sheet(result: Result) -> Image.Image:

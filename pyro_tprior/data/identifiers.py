@@ -1,0 +1,30 @@
+"""Tells numbers that only name a row or a day from those that measure something."""
+
+import re
+
+import numpy as np
+
+_INDEX_NAME = re.compile(
+    r"(?i:id|idx|index|row|row[ _.]?(id|no|num|number|names?)|no\.?|nr\.?|#|unnamed: ?\d+|unnamed_\d+|level_0|\.\.\.1"
+    r"|__index_level_\d+__|(.*[ _.-])id|id[ _.-].*|(user|customer|client|patient|passenger|order|item|record)id)"
+    r"|.*[a-z]I[dD]"
+)
+_DATE_NAME = re.compile(r"(?<![a-z])(date|datum)(?![a-z])", re.IGNORECASE)
+_UNNAMED_MIN_ROWS = 8
+
+
+def why_carried(name: str, column: np.ndarray, high: float, leads_unnamed_columns: bool) -> str | None:
+    """The reason not to model a column of whole numbers, if there is one. `high` is their largest size."""
+    if _INDEX_NAME.fullmatch(name) or (leads_unnamed_columns and len(column) >= _UNNAMED_MIN_ROWS):
+        filled = column[~np.isnan(column)]
+        if len(np.unique(filled)) == len(filled):
+            return "row number"
+    low = np.fmin.reduce(column) if high > 10_000 else 0
+    if 10_000 < low <= high < 80_000 and _DATE_NAME.search(name):  # A spreadsheet's count of days since 1900.
+        return "date"
+    for time_digits in (0, 4, 6):  # YYYYMMDD, then perhaps hhmm and ss.
+        if 1800e4 < low / 10**time_digits <= high / 10**time_digits < 2200e4:
+            days = column[~np.isnan(column)] // 10**time_digits
+            month, day = days // 100 % 100, days % 100
+            return "date" if ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all() else None
+    return None

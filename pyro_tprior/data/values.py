@@ -1,0 +1,97 @@
+"""Reads a table's modelled columns into one array of floats."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from .dataset import spool
+from .io import cells, numbers
+from .io.levels import can_have_levels, to_codes
+from .io.table import BATCH_ROWS, Table
+
+_BATCH_CELLS, _BATCH_MIN_ROWS = 2**22, 1024
+
+
+def read_values(
+    table: Table, positions: list[int], levels: list[list[str] | None], usual_mark: str | None, ask: bool
+) -> tuple[np.ndarray, str | None]:
+    """The values, and the decimal mark if any cell has one. `usual_mark` is that of the model's training data."""
+    plain = set()
+    if table.frame is not None:
+        from .io import frames
+
+        plain = frames.plain_positions(table.frame)
+    numeric = [index for index, each in enumerate(levels) if each is None]
+    direct = [index for index in numeric if positions[index] in plain]
+    columns = {index: table.columns[positions[index]] for index in numeric if positions[index] not in plain}
+    columns = {index: cells.decoded(column) for index, column in columns.items()}
+    text = [index for index, column in columns.items() if cells.is_text(column)]
+    typed = sorted(columns.keys() - set(text))
+    mark = table.decimal or _find_mark(table, {positions[index]: columns[index] for index in text}, usual_mark, ask)
+    table.style = numbers.Style(mark or ".", grouped=table.decimal is not None)
+
+    def read(indices: list[int], column: pa.ChunkedArray, start: int) -> np.ndarray:
+        try:
+            return numbers.to_numbers(column, table.style).reshape(len(indices), -1).T
+        except numbers.StrayCellError as stray:
+            place, row = divmod(stray.row, len(column) // len(indices))
+            raise _stray(table, positions[indices[place]], start + row) from None
+
+    def blocks() -> Iterator[np.ndarray]:
+        size = min(BATCH_ROWS, max(_BATCH_MIN_ROWS, _BATCH_CELLS // len(positions)))
+        for start in range(0, len(table), size):
+            block = np.empty((min(size, len(table) - start), len(positions)), order="F")
+            if direct:
+                rows = slice(start, start + size)
+                block[:, direct] = frames.plain_values(table.frame, [positions[index] for index in direct], rows)
+            for first, count, group in cells.groups([columns[index].slice(start, size) for index in text]):
+                block[:, text[first : first + count]] = read(text[first : first + count], group, start)
+            for index in typed:
+                block[:, [index]] = read([index], columns[index].slice(start, size), start)
+            for index, each in enumerate(levels):
+                if each is not None:
+                    block[:, index] = _codes(table, positions[index], each, start, size)
+            yield np.ascontiguousarray(block)
+
+    return spool(blocks()), mark
+
+
+def check_can_have_levels(table: Table, position: int) -> None:
+    if not can_have_levels(column := table.columns[position]):
+        raise ValueError(f"column {table.names[position]!r} of {table.origin} holds {column.type}, not a category")
+
+
+def _codes(table: Table, position: int, levels: list[str], start: int, size: int) -> np.ndarray:
+    try:
+        return to_codes(table.columns[position].slice(start, size), levels)
+    except pa.ArrowException:
+        check_can_have_levels(table, position)
+        raise
+
+
+def _find_mark(table: Table, text: dict[int, pa.ChunkedArray], usual: str | None, ask: bool) -> str | None:
+    try:
+        return numbers.find_mark([column[:BATCH_ROWS] for column in text.values()], table.separator, usual, ask)
+    except numbers.UnclearMarkError as unclear:
+        whole = unclear.cell.replace(".", "").replace(",", "")
+        mark, other = ".," if "." in unclear.cell else ",."
+        raise ValueError(
+            f"{table.origin}, column {table.names[list(text)[unclear.column]]!r}: cannot tell whether {unclear.cell} "
+            f"is a fraction or {whole}. Pass --decimal {mark} for the first, or --decimal {other} for the second"
+        ) from None
+
+
+def _stray(table: Table, position: int, row: int) -> ValueError:
+    name, cell = table.names[position], table.columns[position][row]
+    ways = [f"Write it like 1234{table.style.mark}5", "leave the cell empty", f"train with --exclude {name!r}"]
+    for mark in ".,":
+        try:
+            numbers.to_numbers(cells.decoded(table.columns[position].slice(row, 1)), numbers.Style(mark, True))
+        except numbers.StrayCellError:
+            continue
+        ways[-1:-1] = [f"pass --decimal {mark} if that is the decimal mark"]
+    return ValueError(
+        f"{table.origin}, row {row + 1}, column {name!r}: {str(cell)[:80]!r} is not a plain number. "
+        f"{', '.join(ways[:-1])}, or {ways[-1]}"
+    )
