@@ -10,8 +10,9 @@ import torch
 
 from ..data import Dataset, read
 from ..data.dataset import held_out_rows
+from ..data.pixels import DIMMEST_BYTE, is_deep
 from ..data.reading import BUILT_IN
-from ..data.schema import DIMMEST_BYTE, image_shape, is_picture
+from ..data.schema import holds_pictures, image_shape
 from ..distributions.noise import ONE_AT_A_TIME
 from ..families import PAPER_PRIORS, Family, StudentTFamily
 from ..likelihoods import Likelihood
@@ -72,10 +73,12 @@ def _may_model_columns(config: Config, parts: Parts) -> bool:
 
 
 def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelihood:
-    low, high, picture = data.survey.low, data.survey.high, is_picture(data.shape)
+    low, high = data.survey.low, data.survey.high
+    picture = holds_pictures(data, choose.config.network == "conv" or bool(choose.config.jitter))
     unit, whole = low >= 0 and high <= 1, _is_whole(data)
-    in_bytes = whole and low >= 0 and high <= 255
-    looks_like_pixels = (unit or (in_bytes and high >= DIMMEST_BYTE)) if picture else (unit and whole)
+    in_bytes = (whole and low >= 0 and high <= 255) or is_deep(data)
+    bright = data.from_images or DIMMEST_BYTE <= high <= 255
+    looks_like_pixels = (unit or (in_bytes and bright)) if picture else (unit and whole)
     is_table = data.columns or not (picture or looks_like_pixels or data.name in BUILT_IN)
     if _names_columns(choose.config) or (is_table and _may_model_columns(choose.config, parts)):
         pair = choose.default("likelihood", "columns"), choose.default("scaling", "margins")
@@ -99,7 +102,8 @@ def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelih
 
 def _choose_network(choose: _Chooser, data: Dataset) -> None:
     features, has_grid = data.values.shape[1], image_shape(data.shape) is not None
-    picture = is_picture(data.shape) and choose.config.scaling == "pixels"
+    insisted = choose.config.network == "conv" or bool(choose.config.jitter)
+    picture = holds_pictures(data, insisted) and choose.config.scaling == "pixels"
     network = choose.default("network", "conv" if picture else "mlp")
     if network == "conv" and not has_grid:
         raise ValueError(f"--network conv needs images, but the rows of {data.name} have shape {data.shape}")
