@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -138,8 +139,9 @@ def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) ->
     """Those of the categories, and of text whose cells repeat. A category with too many becomes text in `kinds`."""
     columns = {name: table.columns[place] for place, name in enumerate(table.names) if kinds[name] != "carry"}
     wanted = [n for n, kind in kinds.items() if kind == "category" or (kind == "text" and cells.is_text(columns[n]))]
-    numeric = [columns[name] for name, kind in kinds.items() if wanted and kind in _NUMERIC]
-    gap_words, found = cells.gap_words([column[:BATCH_ROWS] for column in numeric if cells.is_text(column)]), {}
+    numeric = [columns[name] for name, kind in kinds.items() if kind in _NUMERIC]
+    gap_words = cache(lambda: cells.gap_words([column[:BATCH_ROWS] for column in numeric if cells.is_text(column)]))
+    found = {}
     for name in wanted:
         column, is_inferred = columns[name], kinds[name] == "text"
         check_can_have_levels(table, table.names.index(name))

@@ -26,13 +26,15 @@ def white_in_training(data: Dataset) -> float:
     return 255.0 if high > 1 else 1.0
 
 
-def white_in_use(data: Dataset, trained: float, from_integers: bool, is_image: bool) -> float:
+def white_in_use(data: Dataset, trained: float, from_integers: bool | None, is_image: bool) -> float:
     """For a model whose white was `trained`. Floats run up to 1 if it was trained on integers, and else up to that.
 
     Rows that can only be on the larger scale are taken too. A row never gets another scale from the company that it
     is in: such a batch is refused.
     """
     (low, high, *_), dtype = data.survey, data.values.dtype
+    if from_integers is None:  # Its training data may have been floats on the larger scale.
+        from_integers = trained == 1 or high <= 1
     if dtype == np.uint8 and is_image and not (trained == 1 and from_integers):
         return 255.0
     if is_deep(data) and data.from_images and trained <= 255:

@@ -40,12 +40,12 @@ class Schema:
     background: float  # The median of those values: the colour of a blank page.
     levels: dict[str, list[str]]  # Of each category.
     types: dict[str, Any]  # The dtypes that new rows get.
-    from_integers: bool = True  # Whether the training pixels were integers, or all 0 or 1.
+    from_integers: bool | None = None  # Whether the training pixels were integers, or all 0 or 1, if that is known.
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str) -> "Schema":
         """`scaling` is "pixels", "standard" or "none"."""
-        center, scale, background, from_integers = [0.0], [1.0], 0.0, True
+        center, scale, background, from_integers = [0.0], [1.0], 0.0, None
         if scaling == "pixels":
             scale, sample = [white_in_training(data)], _fitting_rows(data, rows).ravel()
             background = float(np.nanmedian(sample[::7])) / scale[0]
@@ -54,8 +54,8 @@ class Schema:
             center, scale = map(list, zip(*map(_spread, fitting_columns(data, rows))))
         all_columns = data.table.names if data.columns and data.table else data.columns
         columns = data.columns, all_columns, data.carried
-        scaled = center, scale, scaling == "pixels", background
-        return cls(list(data.shape), *columns, *scaled, data.levels, data.types, from_integers)
+        shape, pixels = list(data.shape), scaling == "pixels"
+        return cls(shape, *columns, center, scale, pixels, background, data.levels, data.types, from_integers)
 
     @property
     def features(self) -> int:

@@ -33,7 +33,7 @@ def has_totals(table: Table, values: np.ndarray, numeric: np.ndarray) -> bool:
         return False
     last, above = values[-1], values[-_COMPARED_ROWS:-1]
     with np.errstate(all="ignore"):
-        sums = sum(np.nansum(chunk, 0) for _, chunk in chunks(values[:-1]))
+        sums = np.sum([np.nansum(chunk, 0) for _, chunk in chunks(values[:-1])], 0)
         unit = np.select([last == last.round(digits) for digits in range(4)], [1, 0.1, 0.01, 0.001], 0)
         tolerance = unit / 2 + 0.005 * np.abs(sums)
         judged = numeric & (np.abs(last) > 0)

@@ -2,16 +2,20 @@ import functools
 import hashlib
 import http.server
 import io
+import os
 import shutil
+import struct
 import threading
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from skimage.metrics import structural_similarity
 
 import pyro_tprior as tp
@@ -52,6 +56,116 @@ def test_other_encodings_of_the_same_picture():
     Image.fromarray(images[2].astype(np.uint16) * 257).save("images/inner/02.png")
     Image.fromarray(images[3]).convert("P").save("images/inner/03.png")
     np.testing.assert_array_equal(read("images").values, images.reshape(4, -1))
+
+
+def fit(data, **options):
+    return tp.train(data, epochs=1, compile="off", **options)
+
+
+def test_every_frame_of_a_stack_is_a_row():
+    images = make_folder((8, 9), 5)
+    first, *rest = map(Image.fromarray, images[2:])
+    for name in "02", "03", "04":
+        os.remove(f"images/inner/{name}.png")
+    first.save("images/stack.tif", save_all=True, append_images=rest)
+    data = read("images")
+    np.testing.assert_array_equal(data.values, images.reshape(5, -1))
+    assert data.table.names == ["file", "frame"] and data.table.columns[1].to_pylist() == [1, 1, 1, 2, 3]
+
+
+def test_linked_folders_are_read_once():
+    images = make_folder((8, 8), 3)
+    os.mkdir("all")
+    for name, target in ("a", "images"), ("again", "images/inner"), ("loop", "all"), ("up", "."):
+        os.symlink(Path(target).resolve(), f"all/{name}")
+    np.testing.assert_array_equal(read("all").values, images.reshape(3, -1))
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_orientation_tag_turns_a_tiff_upright(orientation, compression):
+    image = Image.fromarray(np.arange(96, dtype=np.uint8).reshape(8, 12))
+    image.save("t.tif", tiffinfo={274: orientation}, compression=compression)
+    image.getexif()[274] = orientation
+    upright, data = np.asarray(ImageOps.exif_transpose(image)), read("t.tif")
+    np.testing.assert_array_equal(data.values.reshape(data.shape), upright)
+
+
+def test_transparency_never_hides_the_picture():
+    alpha = np.random.randint(0, 256, (8, 8), dtype=np.uint8)
+    for ink, expected in (0, 255 - alpha), (255, alpha):
+        Image.fromarray(np.dstack([np.full_like(alpha, ink)] * 3 + [alpha])).save("t.png")
+        np.testing.assert_array_equal(read("t.png").values[0], expected.ravel())
+
+
+def save_deep_colour_png(pixels, name):
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    size = struct.pack(">IIBBBBB", *pixels.shape[1::-1], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    Path(name).write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", size) + chunk(b"IDAT", rows) + chunk(b"IEND", b""))
+
+
+def test_every_bit_of_a_deep_image_is_read():
+    colour = np.random.randint(0, 2**16, (8, 9, 3), dtype=np.uint16)
+    grey, real = colour[..., 0], np.random.randn(8, 9).astype(np.float32)
+    save_deep_colour_png(colour, "colour.png")
+    Image.fromarray(grey).save("grey.png")
+    files = {"colour.png": colour, "grey.png": grey}
+    for index, options in enumerate([{}, {"byteorder": ">"}, {"compression": "zlib"}]):
+        for kind, pixels in ("colour", colour), ("grey", grey), ("real", real):
+            tifffile.imwrite(f"{kind}{index}.tif", pixels, **options)
+            files[f"{kind}{index}.tif"] = pixels
+    for name, pixels in files.items():
+        np.testing.assert_array_equal(read(name).values[0], pixels.ravel(), name)
+    tifffile.imwrite("planes.tif", colour.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    with pytest.raises(ValueError, match="cannot be read whole"):
+        read("planes.tif")
+
+
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_deep_images_train_as_pictures(white):
+    images = np.random.randint(0, white, (12, 8, 8), dtype=np.uint16)
+    tifffile.imwrite("stack.tif", images)
+    run = fit("stack.tif")
+    assert (run.config.network, run.config.likelihood, run.schema.scale) == ("conv", "bernoulli", [white])
+    np.testing.assert_array_equal(run.impute("stack.tif"), images)
+    np.testing.assert_allclose(run.encode(images / white), run.encode("stack.tif"), atol=1e-5)
+
+
+@pytest.mark.parametrize("trained_on", [np.uint8, np.float32])
+def test_a_dark_image_gets_one_answer_in_any_company(trained_on):
+    images = np.random.randint(0, 256, (20, 8, 8)).astype(trained_on)
+    images[0] = images[0] > 128
+    run = fit(images)
+    for batch in images[:1], images[:1].astype(np.uint8):
+        np.testing.assert_allclose(run.encode(batch), run.encode(images)[:1], atol=1e-5)
+    np.testing.assert_allclose(run.encode(images[1:].astype(float)), run.encode(images)[1:], atol=1e-5)
+    if trained_on == np.uint8:  # To this model floats run up to 1, so the first row is not dark.
+        with pytest.raises(ValueError, match="takes float64 values from 0 to 1"):
+            run.encode(images.astype(float))
+
+
+def test_one_stray_value_does_not_rescale_the_other_rows():
+    flags, pictures = np.random.rand(40, 5).round(), np.random.rand(40, 8, 8)
+    for data, strays in (flags, [2, 99]), (pictures, [99, 1.0001]):
+        run, changed = fit(data), data.copy()
+        for stray in strays:
+            changed[-1].flat[2] = stray
+            with pytest.raises(ValueError, match=rf"row 40, column 3: the value is {stray}"):
+                run.reconstruct(changed)
+    np.testing.assert_allclose(run.reconstruct(255 * pictures), 255 * run.reconstruct(pictures), rtol=1e-4)
+    dark = (pictures[:1] > 0.5).astype(np.uint8)
+    np.testing.assert_allclose(run.encode(dark), run.encode(dark / 255), atol=1e-5)
+
+
+def test_channels_over_time_are_not_pictures():
+    smooth = np.random.rand(12, 1, 10) * 0.9 + np.random.rand(12, 16, 10) * 0.05
+    for series in np.random.rand(12, 20, 8), smooth:
+        config = fit(series).config
+        assert (config.network, config.jitter) == ("mlp", 0) and config.scaling != "pixels"
+    assert fit(smooth, network="conv").config.scaling == fit(np.random.rand(12, 16, 10)).config.scaling == "pixels"
 
 
 def test_bad_folders_name_the_file(cli_error):

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyro_tprior.data import dataset, read
-from pyro_tprior.data.io import table
+from pyro_tprior.data import Schema, dataset, read
+from pyro_tprior.data.io import records
+from pyro_tprior.data.io.dialect import Dialect
 
 NAMES = ["length", "mass", "depth"]
 VALUES = np.array([[1.5, 200, -0.25], [2.25, 310, 0.5], [np.nan, 150, 1e-3], [0.75, 420, 2], [3, 90, -1.125]])
@@ -38,6 +39,22 @@ SAME = {
     "quoted decimal commas": "\n".join(",".join(f'"{c}"' for c in line.split(";")) for line in european(CLEAN).split()),
     "bom": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "a line of spaces": CLEAN.replace("\n0.75", "\n  \t \n0.75"),
+    "aligned": " " + CLEAN.replace("\n,", "\n?,").replace(",", " \t ").replace("\n", " \n  "),
+    "aligned, with decimal commas": european(CLEAN.replace("\n,", "\n?,")).replace(";", "  "),
+    "R": '"length" "mass" "depth"\n' + "".join(f'"{i}" {a} {b} {c}\n' for i, (a, b, c) in enumerate(VALUES, 1)),
+    "an index with no name": pd.DataFrame(VALUES, [0, 1, 2, 4, 5], NAMES).to_string(),
+    "separators after the data only": "length,mass,depth\n" + BODY.replace("\n", ",\n"),
+    "padded quotes": "\n".join(" , ".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.split()),
+    "comments": "# Source: a, b\n# Rows: 5\n" + CLEAN,
+    "a title with commas": "Lengths, masses\n" + CLEAN,
+    "a title of three words": "Measured in 2024\n" + CLEAN.replace(",", ", "),
+    "a long title": "Note\n" * 12 + CLEAN,
+    "groups above the names": ",Weight,\n" + CLEAN,
+    "a line that names the separator": "sep=;\n" + european(CLEAN),
+    "other separators in the text": "tags," + CLEAN.replace("\n", "\na|b;c,")[:-6],
     "no last newline": CLEAN.rstrip(),
     "blank rows": CLEAN.replace("\n0.75", "\n\n,,\n0.75") + "\n,,\n",
     "title": "Measured in 2024\n\n" + CLEAN,
@@ -107,6 +124,18 @@ def test_containers():
         (CLEAN.replace("2.25,310,0.5", "2.25,310"), "(?i)line:? 3"),
         (CLEAN + "7.5,1170,1.126\n", "row 6: it holds the totals"),
         ("x\n1,5\n2,5\n3,25\n", "--decimal"),
+        (CLEAN + "8,1170,1.1\n", "row 6: it holds the totals"),
+        (CLEAN.replace("depth\n", "depth\nmm,g,-\n"), "row 1: it holds units"),
+        (CLEAN.replace("depth\n", "depth\n-,-,-\n"), "row 1: it holds units"),
+        ('a,note\n1,"tall\n2,ok\n3,door 30"\n4,ok\n', "line 2: a quote runs on to line 4"),
+        ('a\tnote\n1\tok\n2\t"tall\n3\tok\n', "line 3: a quote does not close"),
+        ('a,note\n1,ok\n2,"Big" Joe\n3,ok\n', "line 3: a quote does not close"),
+        ("1,2\n" + BODY, "line 1"),
+        ("1990,2000,2015\n" + BODY, "--header or --no-header"),
+        ("land,1990,2015\nx,1.5,7\ny,2,8\n", "--header or --no-header"),
+        ("shelf;count\n1;900\n2;1.146\n2;950\n", "whether 1.146 is a fraction or 1146. Pass --decimal"),
+        ("shelf\tcount\n1\t900\n2\t1,146\n2\t950\n", "whether 1,146 is a fraction or 1146. Pass --decimal"),
+        ("x;count\n1,5;900\n2,5;1.146\n", "'1.146' is not a plain number.*--decimal ,"),
         ("a,a\n1,2\n3,5\n", "more than one column named 'a'"),
         ("name,kind\nx,y\nz,w\n", "no numeric column"),
         (CLEAN.replace("length", "länge").encode("cp1252"), "UTF-8"),
@@ -160,7 +189,7 @@ def test_random_tables_round_trip(seed):
 
 def test_a_large_table_becomes_a_memory_map(monkeypatch):
     monkeypatch.setattr(dataset, "IN_MEMORY_BYTES", 100)
-    monkeypatch.setattr(table, "BATCH_ROWS", 16)
+    monkeypatch.setattr("pyro_tprior.data.values.BATCH_ROWS", 16)
     values = np.random.randn(100, 3)
     data = read(pd.DataFrame(values))
     np.testing.assert_array_equal(data.values, values)
@@ -183,3 +212,140 @@ def test_a_row_of_numbers_becomes_the_header_only_with_a_note():
     Path("t.csv").write_text("0,1\n0.1,0.995\n0.2,0.98\n")
     with pytest.warns(UserWarning, match=r"first row \(0, 1\) for column names"):
         assert len(read("t.csv")) == 2
+
+
+def schema_of(data):
+    return Schema.fit(data, np.arange(len(data)), "none")
+
+
+@pytest.mark.parametrize(
+    "content, options, columns, first_row",
+    [
+        ("1990,2000,2015\n" + BODY, {"header": True}, ["1990", "2000", "2015"], VALUES[0]),
+        ("1990,2000,2015\n" + BODY, {"header": False}, ["column_1", "column_2", "column_3"], [1990, 2000, 2015]),
+        ("Title\n" + BODY, {"header": False}, ["column_1", "column_2", "column_3"], VALUES[0]),
+        ("a;b\n1.146;1.234.567,5\n900;2\n", {"decimal": ","}, ["a", "b"], [1146, 1234567.5]),
+        ("a;b\n1.146;1,234\n900;2\n", {"decimal": "."}, ["a", "b"], [1.146, 1234]),
+        ("x\n1,5\n2,25\n", {"decimal": ","}, ["x"], [1.5]),
+        (CLEAN.replace(",", ":"), {"sep": ":"}, NAMES, VALUES[0]),
+        (CLEAN.replace(",", "\t"), {"sep": "\\t"}, NAMES, VALUES[0]),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}, NAMES, VALUES[0]),
+    ],
+)
+def test_an_option_settles_it(content, options, columns, first_row):
+    data = read(saved(content), dialect=Dialect(**options))
+    assert data.columns == columns and data.values[0].tolist() == list(first_row)
+
+
+@pytest.mark.parametrize("options", [{"sep": "::"}, {"encoding": "klingon"}, {"encoding": "base64"}])
+def test_a_bad_option_is_named(options):
+    with pytest.raises(ValueError, match=f"--{next(iter(options))}"):
+        read(saved(CLEAN), dialect=Dialect(**options))
+
+
+def test_numbers_as_names_are_asked_about_but_ordinary_first_rows_are_not():
+    rng = np.random.default_rng(0)
+    body = pd.DataFrame(rng.uniform(0, 1000, (50, 8)).round(1))
+    for names in 400.5 + 2.5 * np.arange(8), rng.permutation(900)[:8] + 1, 1e5 * rng.random(8):
+        with pytest.raises(ValueError, match="--header or --no-header"):
+            read(saved(body.set_axis(names, axis=1).to_csv(index=False)))
+    for width in list(range(1, 9)) * 5:
+        values = rng.standard_t(4, (40, width)).round(3)
+        np.testing.assert_array_equal(
+            read(saved(pd.DataFrame(values).to_csv(index=False, header=False))).values, values
+        )
+    assert len(read(saved("x,s\nb,s\nx,y\nb,y\n"), categories=True)) == 4
+
+
+def test_a_model_finds_its_columns_and_its_decimal_mark():
+    schema = schema_of(read(saved("Body mass;n\n1,5;2\n2,5;7\n")))
+    assert read(saved("N\tBODY_MASS\n3\t1,146\n"), schema).values.tolist() == [[1.146, 3]]
+    with pytest.raises(ValueError, match="--decimal ,"):
+        read(saved("Body mass;n\n2;1.146\n"), schema)
+    assert read(saved("1990,2015\n1.5,2\n"), schema).values.tolist() == [[1990, 2015], [1.5, 2]]
+    years = schema_of(read(saved("1990,2015\n1.5,2\n"), dialect=Dialect(header=True)))
+    assert read("table.csv", years).values.tolist() == [[1.5, 2]]
+
+
+def test_totals_are_told_from_ordinary_last_rows():
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        values = rng.pareto(rng.choice([0.5, 3]), (rng.integers(8, 60), rng.integers(3, 6))) * rng.choice([5, 1000])
+        read(pd.DataFrame(values.round()))
+        with pytest.raises(ValueError, match="totals"):
+            read(pd.DataFrame([*values.round(2), values.sum(0).round()]))
+    read(pd.DataFrame({"rare": [0, 0, 5, 0, 0, 0, 2, 7], "other": [1.5] * 7 + [np.nan]}))
+    labelled = pd.DataFrame({"who": [*"abcde", "Total"], "n": [1, 0, 0, 1, 0, 2], "mean": [1.5] * 6})
+    schema = schema_of(read(labelled[:5]))
+    with pytest.warns(UserWarning, match="row 6: it holds the totals"):
+        assert len(read(saved(labelled.to_csv()), schema)) == 6
+    for arguments in {}, {"schema": schema, "resuming": True}:
+        with pytest.raises(ValueError, match="row 6: it holds the totals"):
+            read("table.csv", **arguments)
+
+
+def test_whole_numbers_are_carried_by_their_name_and_not_by_their_order():
+    counting, scattered = np.arange(20), np.random.permutation(10**6)[:20]
+    frame = pd.DataFrame({"hour": counting, "year": 2000 + counting, "paid": scattered, "group_id": counting % 3})
+    frame["income"] = 19_000_000 + scattered
+    names = dict.fromkeys(["user_id", "PassengerId", "Row"], scattered) | {"index": [np.nan, *counting[1:]]}
+    days = {"when": 20240101 + counting, "stamp": (20240101 + counting) * 10**6, "Date Egg": 39397 + counting}
+    data = read(frame.assign(**names, **days))
+    assert data.columns == list(frame)
+    assert data.carried == dict.fromkeys(names, "row number") | dict.fromkeys(days, "date")
+    assert read(frame.assign(**names), declared={"Row": "number"}).columns == [*frame, "Row"]
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%d-%b-%Y", "%B %d, %Y", "%a, %d %b %Y", "%Y-%m", "%d%b%Y", "%Y%m%d"])
+def test_dates_are_not_categories(form):
+    days = pd.date_range("2024-01-30", periods=4).strftime(form).tolist() * 5
+    frame = pd.DataFrame({"x": np.random.randn(20), "day": days})
+    assert read(saved(frame.to_csv(index=False)), categories=True).carried == {"day": "date"}
+
+
+@pytest.mark.parametrize(
+    "words, gap, levels",
+    [
+        (["none", "basic", "?", "NA"], "", ["?", "basic", "none"]),
+        (["none", "basic", "?", "NA"], "?", ["basic", "none"]),
+        (["NA", "DE", "FR", "US"], "", ["DE", "FR", "NA", "US"]),
+        (["NA", "DE", "FR", "US"], "NA", ["DE", "FR", "US"]),
+        (["male", "male", " MALE", "male.", "female"], "", ["female", "male"]),
+        (["AA", "Aa", "aa"], "", ["AA", "Aa", "aa"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:took")
+def test_levels(words, gap, levels):
+    frame = pd.DataFrame({"kind": words * 6, "x": [gap, *np.random.randn(6 * len(words) - 1)]})
+    data = read(saved(frame.to_csv(index=False)), categories=True)
+    assert data.levels == {"kind": levels} and np.nanmax(data.values[:, 0]) == len(levels) - 1
+
+
+def test_declared_numbers_are_levels_in_their_order():
+    data = read(saved("k,x\n10,1.5\n-2,1\n9,2\n-11,3\n"), declared={"k": "category"}, categories=True)
+    assert data.levels == {"k": ["-11", "-2", "9", "10"]} and data.values[:, 0].tolist() == [3, 1, 2, 0]
+
+
+def test_blocks_may_end_anywhere(monkeypatch):
+    monkeypatch.setattr(records, "_BLOCK_CHARACTERS", 1)
+    notes = np.random.choice(["plain", "two\nlines", "a, b", 'an " inch', ""], 60).tolist()
+    content = pd.DataFrame({"note": notes, "x": np.arange(60) / 2}).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+    for lines in 1, 2, 7:
+        monkeypatch.setattr(records, "_BLOCK_MIN_LINES", lines)
+        assert read(saved(content)).table.columns[0].to_pylist() == [note or None for note in notes]
+        with pytest.raises(ValueError, match=f"line {len(content.splitlines()) + 1}: it has 3"):
+            read(saved(content + "a,1,2\n"))
+
+
+def test_a_wide_table_is_judged_column_by_column():
+    frame = pd.DataFrame(np.random.randint(0, 999, (40, 1500))).add_prefix("c").astype(object)
+    frame.loc[1, "c7"], frame["c900"], frame["c1200"] = "007", [None, "word"] + [None] * 38, [None] * 39 + [1.5]
+    assert read(saved(frame.to_csv(index=False))).carried == {"c7": "code", "c900": "text"}
+    frame.loc[1, "c1400"] = "oops"
+    with pytest.raises(ValueError, match="row 2, column 'c1400': 'oops'"):
+        read(saved(frame.to_csv(index=False)))
+
+
+def test_quotes_after_a_backslash_as_r_writes_them():
+    data = read(saved('"x" "note"\n"1" 1.5 "say \\"hi\\" now"\n"2" 2 "C:\\data"\n'))
+    assert data.table.columns[2].to_pylist() == ['say "hi" now', "C:\\data"]

@@ -27,6 +27,7 @@ _DATE = (
 )
 _GROUP_CELLS = 2**17
 _GAPS = pa.array(MISSING)
+USUAL_GAPS = pa.array([spell(word) for word in MISSING for spell in (str, str.upper, str.title)] + ["NaN"])
 
 
 def is_text(column: pa.Array) -> bool:
@@ -82,19 +83,24 @@ def is_truth(column: pa.Array) -> bool:
 
 
 def plainly_numeric(columns: Sequence[pa.ChunkedArray], rows: np.ndarray) -> np.ndarray:
-    """For each column of text, whether these rows show at a glance that it holds numbers."""
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(joined(pa.table(columns, [""] * len(columns)).take(rows).columns)))
-    text = pc.fill_null(text, "")
+    """For each column of text, whether it plainly holds numbers. For most, a glance at these rows is enough."""
+    text = joined(pa.table(columns, [""] * len(columns)).take(rows).columns)
+    text = pc.fill_null(pc.ascii_lower(pc.ascii_trim_whitespace(text)), "")
     numbers = _flags(pc.and_not(matches(text, f"{PLAIN}|{COMMA_DECIMAL}"), matches(text, _CODE)), len(columns))
-    return (numbers | _flags(pc.is_in(text, _GAPS), len(columns))).all(1) & (2 * numbers.sum(1) >= len(rows))
+    plain = (numbers | _flags(pc.is_in(text, _GAPS), len(columns))).all(1)
+    sparse = np.flatnonzero(plain & (2 * numbers.sum(1) < len(rows)))
+    for start, size, text in groups([columns[index] for index in sparse.tolist()]):
+        plain[sparse[start : start + size]] = as_floats(without(text.drop_null(), USUAL_GAPS)) is not None
+    return plain
 
 
 def zero_padded(columns: Sequence[pa.ChunkedArray]) -> Iterator[bool]:
     """For each column of whole numbers as text, whether any cell is like 007."""
     for _, size, text in groups(columns):
-        trimmed = pc.ascii_trim_whitespace(text)
-        padded = pc.and_(pc.starts_with(trimmed, "0"), pc.greater(pc.binary_length(trimmed), 2))
-        yield from _flags(padded, size).any(1)
+        padded = pc.greater(pc.binary_length(text), 2)
+        if pc.any(padded).as_py():
+            padded = pc.and_(padded, pc.starts_with(pc.ascii_ltrim_whitespace(text) if has(text, " ") else text, "0"))
+        yield from np.atleast_1d(_flags(padded, size).any(1))
 
 
 def gap_words(columns: Sequence[pa.ChunkedArray]) -> set[str]:
@@ -128,7 +134,7 @@ def joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
 def as_floats(text: pa.Array) -> pa.Array | None:
     """None unless every cell is a plain number or null."""
     try:
-        text[:8].cast(pa.float64())  # Arrow is slow to fail on many cells.
+        text[:64].cast(pa.float64())  # Arrow is slow to fail on many cells.
         return text.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
@@ -148,7 +154,14 @@ def tidy(column: pa.Array) -> pa.Array:
 
 
 def without(text: pa.Array, words: pa.Array) -> pa.Array:
-    return pc.if_else(pc.is_in(text, words), pa.scalar(None, text.type), text)
+    """With null in place of these words."""
+    found = pc.is_in(text, words)
+    return pc.if_else(found, pa.scalar(None, text.type), text) if pc.any(found).as_py() else text
+
+
+def has(text: pa.ChunkedArray, character: str) -> bool:
+    """False only if no cell has the character. It looks at the bytes as a whole, which is far faster than by cell."""
+    return any(data and character.encode() in data.to_pybytes() for data in (part.buffers()[2] for part in text.chunks))
 
 
 def matches(column: pa.Array, pattern: str) -> pa.Array:

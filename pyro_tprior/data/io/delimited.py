@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from statistics import fmean, mode
 
@@ -22,6 +22,7 @@ from .table import Table, check_width, gather
 
 _SEPARATORS = "\t;|, "  # In a tie the first wins: commas and spaces also stand inside cells.
 _HEAD_CHARACTERS, _HEAD_MIN_LINES = 2**17, 12
+_USUAL_TITLE_LINES = 3
 _QUOTED = r'"(?:[^"]|"")*+"'
 
 
@@ -33,7 +34,7 @@ def read_delimited(path: Path, dialect: Dialect, known: Sequence[str] = ()) -> T
         lines = text.lines(file, path, dialect.encoding)
         head = _head(lines)
         splitter = _choose_splitter(head, dialect)
-        records = _head_records(splitter, head) or [*islice(splitter.records(chain(head, lines), origin), 1)]
+        records = _head_records(splitter, head) or [*splitter.records(head, origin)]
         if not (records := [record for record in records if not record.is_blank]):
             raise ValueError(f"{path} is empty")
         width = _usual_width(records)
@@ -106,8 +107,8 @@ def _splitter(separator: str, content: str) -> Splitter:
     mark = re.escape(separator)
     padded = rf"(?:^|{mark})(?: +{_QUOTED} *|{_QUOTED} +)(?={mark}|\r|$)"
     # Cells in quotes are passed over, so that nothing inside them counts.
-    found = re.finditer(rf"({padded})|{_QUOTED}", content, re.MULTILINE) if '"' in content else ()
-    return Splitter(separator, any(each[1] for each in found))
+    found = re.finditer(rf"({padded})|{_QUOTED}", content, re.MULTILINE) if '"' in content and separator != " " else ()
+    return Splitter(separator, any(each[1] for each in found), bool(re.search(rf'\\"[^{mark}"\r\n]', content)))
 
 
 def _fit(splitter: Splitter, head: list[str]) -> tuple[float, ...]:
@@ -118,7 +119,7 @@ def _fit(splitter: Splitter, head: list[str]) -> tuple[float, ...]:
     rows = [record.cells for record in records if len(record.cells) == width]
     shares = [fmean(map(cells.is_number, row[:: width // 20 + 1])) for row in rows[:1] + rows[-10:]]
     numbers = fmean(shares[1:])
-    if splitter.separator == " " and not numbers:
+    if splitter.separator == " " and (not numbers or (numbers < 0.5 and re.search("[,;|]", head[records[0].start]))):
         return ()
     return (1,) if shares[0] < numbers / 2 else (0, len(rows), numbers)
 
@@ -139,6 +140,8 @@ def _names(
     for record in notes:
         if len(record.cells) > 1 and 2 * sum(map(cells.is_number, record.cells)) > len(record.cells) != width - 1:
             raise ragged(origin, record, width, splitter.separator)
+    if len(notes) > _USUAL_TITLE_LINES:
+        warnings.warn(f"skipped {len(notes)} lines above the table in {origin}", stacklevel=2)
     mark = re.escape(splitter.separator)
     lines = ["".join(head[record.start : record.end]).strip() for record in table[:2]]
     quoted = [re.fullmatch(rf"{_QUOTED}({mark}{_QUOTED})*", line) is not None for line in lines]

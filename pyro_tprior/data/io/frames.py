@@ -1,6 +1,5 @@
 """pandas DataFrames: their columns in Arrow, and answers in their dtypes."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -138,8 +137,17 @@ def to_arrow(frame: pd.DataFrame, as_text: bool) -> pa.Table:
     if any(new is not old for new, old in zip(new_levels, old_levels)):
         frame = frame.set_index([pd.Index(level) for level in new_levels])
     counts_rows = frame.index.names == [None] and frame.index.equals(pd.RangeIndex(len(frame)))
-    with warnings.catch_warnings(action="ignore"):  # About labels that a file can only hold as text.
-        return pa.Table.from_pandas(frame, preserve_index=not counts_rows, nthreads=1)
+    frame.index = frame.index.set_names([name if name is None else str(name) for name in frame.index.names])
+    if isinstance(names := frame.columns, pd.MultiIndex):
+        frame.columns = names.set_levels(list(map(_uniform, names.levels)))
+    else:
+        frame.columns = _uniform(names)
+    return pa.Table.from_pandas(frame, preserve_index=not counts_rows, nthreads=1)
+
+
+def _uniform(names: pd.Index) -> pd.Index:
+    """A file can hold labels of mixed types only as text."""
+    return names.map(str) if "mixed" in names.inferred_type else names
 
 
 def _convertible(column: pd.Series, as_text: bool = False) -> pd.Series:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -117,11 +118,11 @@ def _stands_apart(values: np.ndarray) -> bool:
     if not len(body) or len(set(first)) < len(first):
         return False
 
-    def are_ordered(rows: np.ndarray) -> np.ndarray:
+    def are_ordered(rows: np.ndarray) -> Any:
         steps = np.diff(rows)
         return (steps > 0).all(-1) | (steps < 0).all(-1)
 
-    def are_years(rows: np.ndarray) -> np.ndarray:
+    def are_years(rows: np.ndarray) -> Any:
         return ((rows >= 1800) & (rows <= 2100) & (rows % 1 == 0)).all(-1)
 
     if len(first) > 1 and are_years(first) and are_years(body).mean() < 0.5:
@@ -130,5 +131,5 @@ def _stands_apart(values: np.ndarray) -> bool:
         return True
     low, high = np.fmin.reduce(body), np.fmax.reduce(body)
     far = np.fmax(first - high, low - first) > 3 * (high - low)
-    whole_above_fractions = (first % 1 == 0) & (first != 0) & ((body % 1 > 0).mean(0) > 0.9)
-    return len(body) > 4 and 2 * (far | (whole_above_fractions & (len(first) > 1))).sum() > len(first)
+    chance_of_whole = (((~(body % 1 > 0)).sum(0) + 1) / (len(body) + 1)).prod()
+    return (len(body) > 4 and 2 * far.sum() > len(first)) or ((first % 1 == 0).all() and chance_of_whole < 1e-3)

@@ -23,7 +23,8 @@ _BYTE_TO_DEEP = 257  # Takes 255 to 65,535.
 
 def read_images(path: Path, files: list[Path], schema: Schema | None) -> Dataset:
     """`files` are `path`, or the images below it. They are read as grey unless one, or the model, has colour."""
-    rows, dtypes, shapes, colour = [], set(), {}, False
+    rows, dtypes, colour = [], set(), False
+    shapes: dict[tuple[int, ...], Path] = {}
     for file in files:
         for frame, pixels in enumerate(_frames(file), 1):
             rows.append((file, frame))

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +24,10 @@ def can_have_levels(column: pa.ChunkedArray) -> bool:
     return True
 
 
-def count_levels(column: pa.ChunkedArray, gap_words: Collection[str]) -> dict[str, int]:
+def count_levels(column: pa.ChunkedArray, gap_words: Callable[[], set[str]]) -> dict[str, int]:
     """The rows of each level: in a categorical's own order, and otherwise sorted.
 
-    `gap_words` mark the gaps in the table's numbers.
+    `gap_words` gives the words that mark gaps in the table's numbers.
     """
     words, places = _words(column)
     counts: dict[str, int] = {}
@@ -35,10 +35,12 @@ def count_levels(column: pa.ChunkedArray, gap_words: Collection[str]) -> dict[st
         counts[word] = counts.get(word, 0) + rows
     if pa.types.is_dictionary(column.type):
         return counts
-    gaps = set(MISSING) - (_AMBIGUOUS - set(gap_words))
+    gaps = {word.lower() for word in counts}.intersection(MISSING)
+    if gaps & _AMBIGUOUS:
+        gaps -= _AMBIGUOUS - gap_words()
     codes = [word for word in counts if word.lower() not in gaps]
-    if len(codes) > 2 and "na" not in gap_words and all(len(code) == 2 and code.isupper() for code in codes):
-        gaps.remove("na")  # North America, or Namibia.
+    if "na" in gaps and len(codes) > 2 and all(len(code) == 2 and code.isupper() for code in codes):
+        gaps -= {"na"} - gap_words()  # North America, or Namibia.
     return {word: counts[word] for word in sorted(counts, key=lambda w: (_key(w), w)) if word.lower() not in gaps}
 
 
@@ -96,9 +98,9 @@ def _unified(column: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 def _key(word: str) -> tuple[int, float, str]:
-    """The same for spellings that differ in case or spacing, or that stand for one number. Numbers sort first."""
+    """The same for spellings that differ in case, spacing or a full stop, or that stand for one number. Numbers sort first."""
     word = " ".join(unicodedata.normalize("NFKC", unguard(word)).casefold().split())
     word = _TRUTHS.get(word, word)
     if len(word) < 16 and re.fullmatch(PLAIN, number := word.replace(",", ".")):
         return 0, float(number), ""
-    return 1, 0.0, word
+    return 1, 0.0, word.removesuffix(".")

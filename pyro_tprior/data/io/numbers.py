@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from . import cells
 
 _SHOWN_CELLS = 2000
-_USUAL_GAPS = pa.array([spell(word) for word in cells.MISSING for spell in (str, str.upper, str.title)] + ["NaN"])
 
 
 class Style(NamedTuple):
@@ -36,9 +35,10 @@ def find_mark(columns: Sequence[pa.ChunkedArray], separator: str | None, usual: 
     Cells such as 1.146 do not show it. Where there are no others, the `usual` mark holds. Failing that, they are
     refused if they stand among whole numbers or, with `ask`, if the separator suggests the other mark.
     """
-    sure, unsure = {".": 0, ",": 0}, {}
+    sure = {".": 0, ",": 0}
+    unsure: dict[int, str] = {}
     for start, size, text in cells.groups(columns):
-        for mark in sure:
+        for mark in (mark for mark in sure if cells.has(text, mark)):
             rows = np.flatnonzero(pc.fill_null(pc.match_substring(text, mark), False).to_numpy())
             rows = rows[:: len(rows) // _SHOWN_CELLS + 1]
             if len(rows):
@@ -74,7 +74,8 @@ def to_numbers(column: pa.ChunkedArray, style: Style) -> np.ndarray:
     # Each attempt takes more spellings than the last, and more time.
     numbers = cells.as_floats(column) if style.mark == "." else None
     if numbers is None:
-        numbers = cells.as_floats(_with_point(cells.without(pc.ascii_trim_whitespace(column), _USUAL_GAPS), style))
+        trimmed = pc.ascii_trim_whitespace(column) if cells.has(column, " ") else column
+        numbers = cells.as_floats(_with_point(cells.without(trimmed, cells.USUAL_GAPS), style))
     if numbers is None:
         text = plain_text(column, style)
         if (stray := pc.index(cells.matches(text, cells.PLAIN), False).as_py()) >= 0:
@@ -95,7 +96,9 @@ def plain_text(column: pa.ChunkedArray, style: Style) -> pa.ChunkedArray:
 
 def _with_point(text: pa.ChunkedArray, style: Style) -> pa.ChunkedArray:
     """A point among decimal commas is made unreadable, so that it cannot pass for one."""
-    return text if style.mark == "." else pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
+    if style.mark == ".":
+        return text
+    return pc.replace_substring(pc.replace_substring(text, ".", "!") if cells.has(text, ".") else text, ",", ".")
 
 
 def _other(mark: str) -> str:

@@ -29,10 +29,13 @@ class Record(NamedTuple):
 class Splitter(NamedTuple):
     separator: str  # A space stands for any run of spaces and tabs.
     padded: bool = False  # Whether spaces stand outside the quotes of cells.
+    backslashed: bool = False  # Whether a quote inside a cell follows a backslash, as R writes it.
 
     def records(self, lines: Iterable[str], origin: str, above: int = 0) -> Iterator[Record]:
         if csv.field_size_limit() < MAX_LINE:
             csv.field_size_limit(MAX_LINE)
+        if self.backslashed:
+            lines = (line.replace('\\"', '""') for line in lines)
         if aligned := self.separator == " ":
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         elif self.padded:
@@ -66,15 +69,20 @@ class Splitter(NamedTuple):
                 yield pa.RecordBatch.from_arrays([flat.slice(i * rows, rows) for i in range(width)], schema=schema)
 
     def _split_plain(self, block: list[str], width: int) -> pa.Array | None:
-        """The cells of lines that have no quotes and the right width, several times faster than by `records`."""
-        if any('"' in line for line in block):
-            return None
+        """The cells of lines that need no more than splitting, several times faster than by `records`."""
         text = pa.array(block, pa.string())
         if self.separator == " ":
             rows = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(text))
         else:
             rows = pc.split_pattern(pc.ascii_rtrim(text, "\r\n"), self.separator)
-        return rows.flatten() if (pc.list_value_length(rows).to_numpy() == width).all() else None
+        if self.padded or self.backslashed or (pc.list_value_length(rows).to_numpy() != width).any():
+            return None
+        flat, quotes = rows.flatten(), "".join(block).count('"')
+        if not quotes:
+            return flat
+        quoted = flat.filter(pc.starts_with(flat, '"'))
+        is_simple = quotes == 2 * len(quoted) == 2 * cells.count(quoted, '"[^"]*"')
+        return pc.ascii_trim(flat, '"') if is_simple else None
 
     def _checked(self, record: Record, width: int, origin: str) -> list[str]:
         if record.end > record.start + 1 and self._swallows_rows(record.cells, width):

@@ -1,6 +1,5 @@
 """A model's answers, row for row, and how they go back to the user in the form the data came in."""
 
-import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -156,6 +155,8 @@ class Result:
         """With what the source's own schema says about each column that keeps its name and type."""
         import pyarrow as pa
 
+        from .table import notes_on
+
         fields = [pa.field(each.name, column.type) for each, column in zip(self.layout, columns)]
         if self.table is None or (given := self.table.schema) is None:
             return pa.schema(fields)
@@ -164,13 +165,7 @@ class Result:
             if position is not None and (own := given.field(position)).name == name and own.type == fields[place].type:
                 fields[place] = own
                 kept.add(name)
-        if not (notes := given.pandas_metadata):
-            return pa.schema(fields, given.metadata)
-        notes["columns"] = [each for each in notes["columns"] if each.get("field_name", each["name"]) in kept]
-        notes["index_columns"] = [each for each in notes["index_columns"] if not isinstance(each, str) or each in kept]
-        if not self._in_place:  # New names are text, whatever the others were.
-            notes["column_indexes"] = []
-        return pa.schema(fields, given.metadata | {b"pandas": json.dumps(notes)})
+        return pa.schema(fields, notes_on(given, kept, self._in_place))
 
     def _beside_frame(self, given: Any) -> Any:
         """With the input's index and labels, and its very columns where nothing has changed."""
@@ -190,15 +185,15 @@ class Result:
             return answer
         answer = frames.new_frame(self.values, self.names, self.levels, self.types)
         answer.index = given.index
-        if carried := [column for column in self.layout if column.computed is None]:
-            kept = given.take([column.given for column in carried], axis=1)
-            answer = pd.concat([kept, answer], axis=1, ignore_index=True)
+        carried = {place: name for name, index, place in self.layout if index is None and place is not None}
+        if carried:
+            answer = pd.concat([given.take(list(carried), axis=1), answer], axis=1, ignore_index=True)
         if self._in_place:
-            answer = answer.take(np.argsort([column.given for column in carried] + self.source.positions), axis=1)
+            answer = answer.take(np.argsort([*carried, *self.source.positions]), axis=1)
             answer.columns = given.columns
         else:
             own, names = given.columns.tolist(), self.table.names
-            labels = [own[place] if name == names[place] else name for name, _, place in carried if place is not None]
+            labels = [own[place] if name == names[place] else name for place, name in carried.items()]
             answer.columns = frames.beside(given.columns, labels, self.names)
         return answer
 

@@ -1,5 +1,6 @@
 """Named columns as they came, read once. A large table lies in a nameless mapped file."""
 
+import json
 import mmap
 import tempfile
 from collections import Counter
@@ -61,6 +62,17 @@ def index_names(schema: pa.Schema | None) -> list[str]:
     """The columns in which pandas has stored an index."""
     stored = ((schema and schema.pandas_metadata) or {}).get("index_columns", [])
     return [name for name in stored if isinstance(name, str) and name in schema.names]  # type: ignore[union-attr]
+
+
+def notes_on(schema: pa.Schema, kept: set[str], same_labels: bool) -> dict[bytes, Any] | None:
+    """The schema's metadata for a table that has only the `kept` columns as they were, and perhaps new ones."""
+    if not (notes := schema.pandas_metadata):
+        return schema.metadata
+    notes["columns"] = [each for each in notes["columns"] if each.get("field_name", each["name"]) in kept]
+    notes["index_columns"] = [each for each in notes["index_columns"] if not isinstance(each, str) or each in kept]
+    if not same_labels:  # New names are text, whatever the others were.
+        notes["column_indexes"] = []
+    return schema.metadata | {b"pandas": json.dumps(notes)}
 
 
 def gather(batches: Iterable[pa.RecordBatch]) -> list[pa.ChunkedArray]:

@@ -1,6 +1,5 @@
 """Writes a result to a file, a batch at a time. The file's suffix chooses the format."""
 
-import json
 import math
 import os
 import threading
@@ -18,7 +17,7 @@ from ..schema import image_shape
 from . import csv_output
 from .atomic import replacing
 from .result import Result, unused
-from .table import BATCH_ROWS
+from .table import BATCH_ROWS, notes_on
 
 _TEXT = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 _SUFFIXES = (*_TEXT, ".parquet", ".npy", ".npz", ".png")
@@ -41,9 +40,7 @@ def write_draws(results: Iterable[Result], path: Path) -> None:
 
     def numbered(draw: int, batch: pa.Table) -> pa.Table:
         names = [unused(name, set(batch.column_names)) if name == "draw" else name for name in batch.column_names]
-        metadata = batch.schema.metadata if names == batch.column_names else None
-        if metadata and b"pandas" in metadata:  # With `draw` among them, the labels are all text.
-            metadata[b"pandas"] = json.dumps(batch.schema.pandas_metadata | {"column_indexes": []})
+        metadata = notes_on(batch.schema, set(names), same_labels=False)
         return pa.table([np.full(len(batch), draw), *batch.columns], ["draw", *names], metadata=metadata)
 
     suffix = _suffix(path)
