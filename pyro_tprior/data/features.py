@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from . import identifiers, summary_rows
 from .dataset import Dataset, chunks, spool
 from .io import cells, dtypes
-from .io.levels import count_levels, respellings
+from .io.levels import can_have_levels, count_levels, respellings
 from .io.listing import listed
 from .io.names import locate
 from .io.table import BATCH_ROWS, Table, index_names
@@ -122,9 +122,9 @@ def _kinds(table: Table, declared: Mapping[str, str], categories: bool) -> dict[
 def _infer(column: pa.ChunkedArray, categories: bool) -> str:
     if cells.is_text(column):
         column = _sample(column)
-    if categories and (cells.is_truth(column) or pa.types.is_dictionary(column.type)):
+    if categories and (cells.is_truth(column) or (pa.types.is_dictionary(column.type) and can_have_levels(column))):
         return "category"
-    if cells.is_numeric(column):
+    if cells.is_numeric(column) and not (categories and cells.is_few_ranges(column)):
         return "code" if cells.is_text(column) and cells.is_code(column) else "number"
     return "date" if cells.is_date(column) else "text"
 
@@ -144,7 +144,8 @@ def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) ->
     found = {}
     for name in wanted:
         column, is_inferred = columns[name], kinds[name] == "text"
-        check_can_have_levels(table, table.names.index(name))
+        if name in declared:
+            check_can_have_levels(table, table.names.index(name))
         limit = min(_MAX_INFERRED_LEVELS, (len(column) - column.null_count) // 2) if is_inferred else _MAX_LEVELS
         # The first batch is enough to tell free text, which may be huge.
         is_free = is_inferred and len(pc.unique(column[:BATCH_ROWS])) > 4 * limit + len(cells.MISSING)

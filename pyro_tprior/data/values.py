@@ -85,6 +85,7 @@ def _find_mark(table: Table, text: dict[int, pa.ChunkedArray], usual: str | None
 def _stray(table: Table, position: int, row: int) -> ValueError:
     name, cell = table.names[position], table.columns[position][row]
     ways = [f"Write it like 1234{table.style.mark}5", "leave the cell empty", f"train with --exclude {name!r}"]
+    ways[-1] += f" or --column {name + '=category'!r}"
     for mark in ".,":
         try:
             numbers.to_numbers(cells.decoded(table.columns[position].slice(row, 1)), numbers.Style(mark, True))

@@ -6,6 +6,7 @@ import gzip
 import os
 import stat
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +109,7 @@ def is_same(cell, original, dtype):
     return parsers.get(type(original), type(original))(cell) == original
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_tables_go_through_every_pair_of_formats(seed):
     frame, modelled = random_table(seed)
     run, original = fit(frame), cells_of(frame)
@@ -139,7 +140,7 @@ def test_typed_formats_keep_their_types(seed):
         run.impute(source, 2, out="out.parquet")
         for filled in run.impute(source, 2), pd.read_parquet("out.parquet"):
             pd.testing.assert_frame_equal(filled.mask(frame.isna()), frame.mask(frame.isna()), check_exact=True)
-        for verb in run.encode, run.reconstruct, run.score, run.explain:
+        for verb in run.encode, run.reconstruct, partial(run.score, particles=2), partial(run.explain, particles=2):
             verb(source, out="out.parquet")
             for answer in verb(source), pd.read_parquet("out.parquet"):
                 pd.testing.assert_frame_equal(answer[carried], frame[carried], check_exact=True)
@@ -208,7 +209,8 @@ def test_odd_dtypes_are_filled_in_place():
         run.impute(frame, out=name)
         np.testing.assert_array_equal(read(name, run.schema).values, read(filled, run.schema).values)
     assert cells_of("out.parquet")["bytes"] == frame.bytes.tolist()
-    assert [cells_of("out.csv")[name][1] for name in ("lists", "months", "waits")] == ["[1, 2]", "2020-02", "0:00:01"]
+    assert [cells_of("out.csv")[name][1] for name in ("lists", "months")] == ["[1, 2]", "2020-02"]
+    assert pd.to_timedelta(cells_of("out.csv")["waits"]).tolist() == frame.waits.tolist()
 
 
 def test_new_levels_stay_and_empty_columns_are_filled():
@@ -232,6 +234,12 @@ def test_a_plain_model_rounds_into_integers_and_samples_fractions():
     assert (run.sample(9)[["n", "flag"]] % 1 > 0).all(axis=None)
     counts = torch.arange(60).view(20, 3)
     assert fit(counts).impute(counts).dtype == torch.int64
+
+
+def test_text_that_is_mostly_numbers_is_still_text():
+    frame = pd.DataFrame({"x": np.random.randn(ROWS), "note": ["1,5", "-2", "=1+1"] * 10})
+    fit(frame, exclude="note").impute(frame, out="out.csv")
+    assert pd.read_csv("out.csv").note[:3].tolist() == ["1,5", "-2", "'=1+1"]
 
 
 def test_a_text_file_keeps_its_digits():

@@ -349,3 +349,12 @@ def test_a_wide_table_is_judged_column_by_column():
 def test_quotes_after_a_backslash_as_r_writes_them():
     data = read(saved('"x" "note"\n"1" 1.5 "say \\"hi\\" now"\n"2" 2 "C:\\data"\n'))
     assert data.table.columns[2].to_pylist() == ['say "hi" now', "C:\\data"]
+
+
+def test_a_few_ranges_are_a_category_but_prices_are_not():
+    frame = pd.DataFrame({"savings": ["unknown", "< 100 DM", "< 100 DM", "> 1000 DM"] * 5, "x": np.random.randn(20)})
+    for header in True, False:
+        data = read(saved(frame.assign(y=0.5, z=1.5).to_csv(index=False, header=header)), categories=True)
+        assert list(data.levels.values()) == [["< 100 DM", "> 1000 DM", "unknown"]] and len(data) == 20
+    with pytest.raises(ValueError, match="--column 'savings=category'"):
+        read(frame.assign(savings=["$5", "$10"] * 10), categories=True)

@@ -25,7 +25,7 @@ _DATE = (
     rf"(\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?|(19|20)\d\d-[01]\d|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?:\d\d"
     rf"|\d\d?(st|nd|rd|th|\.)?[-/. ]?{_MONTH}[-/., ]*\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ t,:].*)?"
 )
-_GROUP_CELLS = 2**17
+_GROUP_CELLS, _MAX_RANGES = 2**17, 20
 _GAPS = pa.array(MISSING)
 USUAL_GAPS = pa.array([spell(word) for word in MISSING for spell in (str, str.upper, str.title)] + ["NaN"])
 
@@ -72,6 +72,14 @@ def is_date(column: pa.Array) -> bool:
         return pa.types.is_temporal(column.type)
     filled = tidy(column).drop_null()
     return 2 * count(filled, _DATE) > len(filled)
+
+
+def is_few_ranges(column: pa.Array) -> bool:
+    """Whether the cells are a few labels such as "< 100 DM" or "2 yrs", which are not meant as amounts."""
+    if not is_text(column) or len(pc.unique(column)) > _MAX_RANGES:
+        return False
+    filled = tidy(column).drop_null()
+    return 2 * count(filled, r"[<>].*|.*[a-z]") > len(filled) and 2 * len(pc.unique(filled)) <= len(filled)
 
 
 def is_truth(column: pa.Array) -> bool:

@@ -12,7 +12,7 @@ from .table import index_names
 
 
 def header(schema: pa.Schema, separator: str) -> bytes:
-    names = [schema.names[place] for place in _order(schema)]
+    names = [schema.field(place).name for place in _order(schema)]
     names = ["" if name.startswith("__index_level_") else formulas.guard_name(name) for name in names]
     return (separator.join('"' + name.replace('"', '""') + '"' for name in names) + "\n").encode()
 
@@ -32,11 +32,12 @@ def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     column = cells.decoded(column)
     if column.type == AS_WRITTEN:
         return pc.struct_field(column, 0)
-    if cells.is_numeric(column) or (pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type)):
+    if cells.is_text(column):
+        text = column.cast(pa.string())
+    elif cells.is_numeric(column) or (cells.is_date(column) and not pa.types.is_duration(column.type)):
         return column.cast(pa.string())
-    text = (
-        column.cast(pa.string()) if cells.is_text(column) else pa.array(map(_spelled, column.to_pylist()), pa.string())
-    )
+    else:
+        text = pa.array(map(_spelled, column.to_pylist()), pa.string())
     return pc.binary_join_element_wise('"', pc.replace_substring(formulas.guard_cells(text), '"', '""'), '"', "")
 
 

@@ -30,16 +30,21 @@ def for_levels(column: pa.ChunkedArray, levels: list[str], facts: dtypes.Facts, 
 
     def fill(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
         new = fills.take(np.where(gaps, values, 0).astype(int))
-        filled = pc.if_else(gaps, new, cells.decoded(given).cast(fills.type))
-        if not pa.types.is_dictionary(given.type):
-            return filled
-        own = [part.dictionary.cast(fills.type) for part in column.chunks]
-        dictionary = pc.unique(pa.chunked_array([*own, fills.take(np.unique(values[gaps]).astype(int))]))
-        fits = len(pc.unique(pa.chunked_array([*own, fills]))) <= np.iinfo(given.type.index_type.to_pandas_dtype()).max
-        codes = pc.index_in(filled, dictionary).cast(given.type.index_type if fits else pa.int32())
-        return pa.DictionaryArray.from_arrays(codes.combine_chunks(), dictionary, ordered=given.type.ordered)
+        return pc.if_else(gaps, new, cells.decoded(given).cast(fills.type))
 
-    return fill
+    if not pa.types.is_dictionary(column.type):
+        return fill
+    own = pc.unique(pa.chunked_array([part.dictionary.cast(fills.type) for part in column.chunks]))
+    index_type = column.type.index_type
+    if len(pc.unique(pa.chunked_array([own, fills]))) > np.iinfo(index_type.to_pandas_dtype()).max:
+        index_type = pa.int32()
+
+    def fill_categorical(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
+        dictionary = pc.unique(pa.chunked_array([own, fills.take(np.unique(values[gaps]).astype(int))]))
+        codes = pc.index_in(fill(given, values, gaps), dictionary).cast(index_type)
+        return pa.DictionaryArray.from_arrays(codes.combine_chunks(), dictionary, ordered=column.type.ordered)
+
+    return fill_categorical
 
 
 def for_numbers(column: pa.ChunkedArray, table: Table, filled: np.ndarray, as_text: bool) -> Filler:

@@ -59,6 +59,7 @@ def find_header(
     labels = [first[place] for place in places]
     if 2 * len(words) >= len(above) or (quoted and not any("," in label for label in labels)):
         return start, True
+    words = [word for word in words if not any(word in row for row in body)]  # Others are cells like any below.
     has_fractions = any(re.search(r"\d[.,]\d", row[place]) for row in body for place in numeric)
     if known and not words and not all(re.fullmatch(r"column_\d+", name) for name in known):
         return start, False  # The model's names are not in it.
