@@ -4,6 +4,7 @@ nav:
   - index.md
   - priors.md
   - data.md
+  - files.md
   - extending.md
   - faster-svi.md
   - heavy-guides.md
