@@ -15,11 +15,12 @@ from .io import cells, dtypes
 from .io.levels import can_have_levels, count_levels, respellings
 from .io.listing import listed
 from .io.names import locate
-from .io.table import BATCH_ROWS, Table, index_names
+from .io.table import BATCH_ROWS, Table, first_batch, index_names
 from .values import check_can_have_levels, read_values
 
 _SAMPLE_CELLS, _GLANCE_CELLS, _GLANCE_MIN_ROWS = 2000, 2**14, 12
 _MAX_INFERRED_LEVELS, _MAX_LEVELS = 2000, 100_000
+_CACHED_CELLS = 2**15
 _NUMERIC = ("number", "integer")
 
 Levels = dict[str, list[str]]
@@ -33,7 +34,7 @@ def choose_features(table: Table, declared: Mapping[str, str], categories: bool)
     positions = [place for place, name in enumerate(table.names) if kinds[name] in _NUMERIC or name in levels]
     values, mark = np.empty((0, 0)), None
     if positions:
-        values, mark = _read(table, [table.names[place] for place in positions], positions, levels, None, True)
+        values, mark = _read(table, [table.names[place] for place in positions], positions, levels, training=True)
         kinds |= _reasons_in_values(table, positions, values, declared, levels)
     carried = {
         name: "excluded" if kind == "carry" else kind
@@ -66,8 +67,7 @@ def select_features(
             f"{table.origin} lacks the column(s) {listed(missing)}, which the model was trained on{advice}"
         )
     positions = [place for place in found if place is not None]
-    usual_mark = next((facts["decimal"] for facts in types.values() if "decimal" in facts), None)
-    values, _ = _read(table, names, positions, levels, usual_mark, training, ask=False)
+    values, _ = _read(table, names, positions, levels, training, types)
     return Dataset(table.origin, values, (len(names),), names, table=table, levels=levels, positions=positions)
 
 
@@ -82,15 +82,12 @@ def _by_own_names(table: Table, declared: Mapping[str, str]) -> dict[str, str]:
 
 
 def _read(
-    table: Table,
-    names: list[str],
-    positions: list[int],
-    levels: Levels,
-    usual_mark: str | None,
-    training: bool,
-    ask: bool = True,
+    table: Table, names: list[str], positions: list[int], levels: Levels, training: bool, types: dict | None = None
 ) -> tuple[np.ndarray, str | None]:
-    """Units and totals would harm a model. Among rows that are only asked about, they get a note."""
+    """Units and totals would harm a model. Among rows that are only asked about, they get a note.
+
+    `types` are those of the model's training data, if there is a model.
+    """
 
     def report(row: int, what: str) -> None:
         message = f"{table.origin}, row {row}: it holds {what}. Remove it or, if it is data, move it among the others"
@@ -101,7 +98,8 @@ def _read(
     numeric = np.array([name not in levels for name in names])
     if summary_rows.has_units(table, [place for name, place in zip(names, positions) if name not in levels]):
         report(1, "units or a second header, not numbers")
-    values, mark = read_values(table, positions, [levels.get(name) for name in names], usual_mark, ask)
+    usual_mark = (types or {}).get(names[0], {}).get("decimal")
+    values, mark = read_values(table, positions, [levels.get(name) for name in names], usual_mark, ask=types is None)
     if (training or table.frame is None) and summary_rows.has_totals(table, values, numeric):
         report(len(values), "the totals of the rows above")
     return values, mark
@@ -114,7 +112,7 @@ def _kinds(table: Table, declared: Mapping[str, str], categories: bool) -> dict[
     if text := [name for name, column in columns.items() if cells.is_text(column)]:
         top = min(len(table), BATCH_ROWS)
         rows = np.linspace(0, top - 1, min(top, max(_GLANCE_MIN_ROWS, _GLANCE_CELLS // len(text)))).astype(int)
-        plain = cells.plainly_numeric([columns[name].slice(0, top) for name in text], rows)
+        plain = cells.plainly_numeric([first_batch(columns[name]) for name in text], rows)
         settled |= {name: "number" for name, is_plain in zip(text, plain) if is_plain}
     return {name: settled.get(name) or _infer(columns[name], categories) for name in table.names}
 
@@ -131,7 +129,7 @@ def _infer(column: pa.ChunkedArray, categories: bool) -> str:
 
 def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Filled cells from all over the first batch."""
-    filled = column[:BATCH_ROWS].drop_null()
+    filled = first_batch(column).drop_null()
     return filled[:: len(filled) // _SAMPLE_CELLS + 1]
 
 
@@ -140,7 +138,7 @@ def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) ->
     columns = {name: table.columns[place] for place, name in enumerate(table.names) if kinds[name] != "carry"}
     wanted = [n for n, kind in kinds.items() if kind == "category" or (kind == "text" and cells.is_text(columns[n]))]
     numeric = [columns[name] for name, kind in kinds.items() if kind in _NUMERIC]
-    gap_words = cache(lambda: cells.gap_words([column[:BATCH_ROWS] for column in numeric if cells.is_text(column)]))
+    gap_words = cache(lambda: cells.gap_words([first_batch(column) for column in numeric if cells.is_text(column)]))
     found = {}
     for name in wanted:
         column, is_inferred = columns[name], kinds[name] == "text"
@@ -148,7 +146,7 @@ def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) ->
             check_can_have_levels(table, table.names.index(name))
         limit = min(_MAX_INFERRED_LEVELS, (len(column) - column.null_count) // 2) if is_inferred else _MAX_LEVELS
         # The first batch is enough to tell free text, which may be huge.
-        is_free = is_inferred and len(pc.unique(column[:BATCH_ROWS])) > 4 * limit + len(cells.MISSING)
+        is_free = is_inferred and len(pc.unique(first_batch(column))) > 4 * limit + len(cells.MISSING)
         counts = {} if is_free else count_levels(column, gap_words)
         others = respellings(counts) if cells.is_text(column) and name not in declared else {}
         if not is_free and len(counts) - len(others) <= limit:
@@ -168,7 +166,7 @@ def _reasons_in_values(
 ) -> dict[str, str]:
     """Why some columns are not to be modelled after all."""
     largest, whole = np.full(len(positions), np.nan), np.ones(len(positions), bool)
-    for _, chunk in chunks(values):
+    for _, chunk in chunks(values, _CACHED_CELLS // len(positions) + 1):
         largest = np.fmax(largest, np.fmax.reduce(np.abs(chunk)))
         whole &= ~(np.floor(chunk) < chunk).any(0)
     reasons, counts = {}, []
@@ -182,8 +180,8 @@ def _reasons_in_values(
             raise ValueError(f"{cell}: {values[row, index]:g} is not a whole number, but its kind is integer")
         elif whole[index] and name not in declared and name not in levels:
             counts.append(index)
-    text = [index for index in counts if cells.is_text(table.columns[positions[index]])]
-    padded = dict(zip(text, cells.zero_padded([table.columns[positions[index]][:BATCH_ROWS] for index in text])))
+    text = {index: column for index in counts if cells.is_text(column := table.columns[positions[index]])}
+    padded = dict(zip(text, cells.zero_padded([first_batch(column) for column in text.values()])))
     for index in counts:
         name, leads = table.names[positions[index]], not (table.has_header or positions[index]) and len(positions) > 1
         if (padded.get(index) or largest[index] >= 1e15) and cells.is_code(_sample(table.columns[positions[index]])):

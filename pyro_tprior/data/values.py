@@ -8,7 +8,7 @@ import pyarrow as pa
 from .dataset import spool
 from .io import cells, numbers
 from .io.levels import can_have_levels, to_codes
-from .io.table import BATCH_ROWS, Table
+from .io.table import BATCH_ROWS, Table, first_batch
 
 _BATCH_CELLS, _BATCH_MIN_ROWS = 2**22, 1024
 
@@ -16,7 +16,7 @@ _BATCH_CELLS, _BATCH_MIN_ROWS = 2**22, 1024
 def read_values(
     table: Table, positions: list[int], levels: list[list[str] | None], usual_mark: str | None, ask: bool
 ) -> tuple[np.ndarray, str | None]:
-    """The values, and the decimal mark if any cell has one. `usual_mark` is that of the model's training data."""
+    """The values, and the decimal mark if any cell has one. `usual_mark` and `ask` go to `numbers.find_mark`."""
     plain = set()
     if table.frame is not None:
         from .io import frames
@@ -72,7 +72,7 @@ def _codes(table: Table, position: int, levels: list[str], start: int, size: int
 
 def _find_mark(table: Table, text: dict[int, pa.ChunkedArray], usual: str | None, ask: bool) -> str | None:
     try:
-        return numbers.find_mark([column[:BATCH_ROWS] for column in text.values()], table.separator, usual, ask)
+        return numbers.find_mark([first_batch(column) for column in text.values()], table.separator, usual, ask)
     except numbers.UnclearMarkError as unclear:
         whole = unclear.cell.replace(".", "").replace(",", "")
         mark, other = ".," if "." in unclear.cell else ",."

@@ -79,6 +79,9 @@ def test_a_workbook(monkeypatch):
     monkeypatch.setattr(workbook, "MAX_CELLS", 10)
     with pytest.raises(ValueError, match="more than 10 cells"):
         read("t.xlsx", dialect=Dialect(sheet="Data"))
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_MB", 0)
+    with pytest.raises(ValueError, match="unpacks to more than 0 MB"):
+        read("t.xlsx")
     Path("t.xlsx").write_text("a,b\n1,2\n")
     with pytest.raises(ValueError, match="not a readable workbook"):
         read("t.xlsx")

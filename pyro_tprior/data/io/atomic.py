@@ -18,9 +18,10 @@ def replacing(path: Path, ending: str = "partial") -> Iterator[Path]:
             partial.touch(0o600)  # No one else may read it in the meantime.
         yield partial
         if old:
-            with suppress(PermissionError):  # Some file systems have no owners or modes.
+            with suppress(OSError):  # Not everyone may choose a group, and some file systems have none.
                 if old.st_gid != partial.stat().st_gid:
                     os.chown(partial, -1, old.st_gid)
+            with suppress(OSError):
                 partial.chmod(stat.S_IMODE(old.st_mode))
         partial.replace(path)
     finally:

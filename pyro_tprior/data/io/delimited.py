@@ -1,6 +1,5 @@
 """CSV, TSV and columns aligned with spaces, as tables of text."""
 
-import codecs
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,21 +15,20 @@ from . import cells, text
 from .dialect import Dialect
 from .formulas import unguard
 from .header import HEAD_ROWS, find_header
-from .names import locate
-from .records import Record, Splitter, ragged
+from .own_outputs import unless_our_output
+from .records import QUOTED, Record, Splitter, ragged
 from .table import Table, check_width, gather
 
 _SEPARATORS = "\t;|, "  # In a tie the first wins: commas and spaces also stand inside cells.
 _HEAD_CHARACTERS, _HEAD_MIN_LINES = 2**17, 12
 _USUAL_TITLE_LINES = 3
-_QUOTED = r'"(?:[^"]|"")*+"'
 
 
 def read_delimited(path: Path, dialect: Dialect, known: Sequence[str] = ()) -> Table:
     """`known` are a model's columns."""
     origin = str(path)
     with text.unpacked(path) as file:
-        dialect = _unless_our_output(dialect, file.peek(), known)
+        dialect = unless_our_output(dialect, file.peek(), known)
         lines = text.lines(file, path, dialect.encoding)
         head = _head(lines)
         splitter = _choose_splitter(head, dialect)
@@ -43,23 +41,6 @@ def read_delimited(path: Path, dialect: Dialect, known: Sequence[str] = ()) -> T
         batches = splitter.batches(chain(head[above:], lines), width, origin, above)
         columns = gather(_without_blank_rows(batches, origin))
     return Table(origin, names or [""] * width, columns, names is not None, splitter.separator, dialect.decimal)
-
-
-def _unless_our_output(dialect: Dialect, start: bytes, known: Sequence[str]) -> Dialect:
-    """A run remembers how its training file was written, but writes its own files in the plain way."""
-    if not known or dialect == Dialect():
-        return dialect
-    with suppress(UnicodeError):
-        content = codecs.getincrementaldecoder("utf-8")().decode(start)
-        for separator in ",\t":
-            if found := re.match(rf"{_QUOTED}({separator}{_QUOTED})*\n", content):
-                names = next(Splitter(separator).records([found[0]], "")).cells
-                if None not in locate(known, names):
-                    # Plain ASCII so far may yet be in the named encoding, and a first comma may be yet to come.
-                    has_points = re.search(r"\d\.(\d\d?|\d{4,})\b|\b0\.\d", content) and separator == "\t"
-                    decimal = None if separator == "," or has_points else dialect.decimal
-                    return Dialect(separator, decimal, True, dialect.encoding if content.isascii() else None)
-    return dialect
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -105,9 +86,9 @@ def _choose_splitter(head: list[str], dialect: Dialect) -> Splitter:
 
 def _splitter(separator: str, content: str) -> Splitter:
     mark = re.escape(separator)
-    padded = rf"(?:^|{mark})(?: +{_QUOTED} *|{_QUOTED} +)(?={mark}|\r|$)"
+    padded = rf"(?:^|{mark})(?: +{QUOTED} *|{QUOTED} +)(?={mark}|\r|$)"
     # Cells in quotes are passed over, so that nothing inside them counts.
-    found = re.finditer(rf"({padded})|{_QUOTED}", content, re.MULTILINE) if '"' in content and separator != " " else ()
+    found = re.finditer(rf"({padded})|{QUOTED}", content, re.MULTILINE) if '"' in content and separator != " " else ()
     return Splitter(separator, any(each[1] for each in found), bool(re.search(rf'\\"[^{mark}"\r\n]', content)))
 
 
@@ -144,7 +125,7 @@ def _names(
         warnings.warn(f"skipped {len(notes)} lines above the table in {origin}", stacklevel=2)
     mark = re.escape(splitter.separator)
     lines = ["".join(head[record.start : record.end]).strip() for record in table[:2]]
-    quoted = [re.fullmatch(rf"{_QUOTED}({mark}{_QUOTED})*", line) is not None for line in lines]
+    quoted = [re.fullmatch(rf"{QUOTED}({mark}{QUOTED})*", line) is not None for line in lines]
     short = notes[-1] if notes and notes[-1] is titles[-1] and said is not False else None
     rows = [record.cells for record in table]
     if short and len(short.cells) == width - 1 and (names := _completed(short, rows, lines[0], splitter)):

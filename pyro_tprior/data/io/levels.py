@@ -98,7 +98,7 @@ def _unified(column: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 def _key(word: str) -> tuple[int, float, str]:
-    """The same for spellings that differ in case, spacing or a full stop, or that stand for one number. Numbers sort first."""
+    """The same for spellings of one word or one number. Numbers sort first."""
     word = " ".join(unicodedata.normalize("NFKC", unguard(word)).casefold().split())
     word = _TRUTHS.get(word, word)
     if len(word) < 16 and re.fullmatch(PLAIN, number := word.replace(",", ".")):

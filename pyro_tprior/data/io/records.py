@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from . import cells
 from .text import MAX_LINE
 
-_BLOCK_CHARACTERS, _BLOCK_MIN_LINES = 2**21, 100
+QUOTED = r'"(?:[^"]|"")*+"'
+_BLOCK_CHARACTERS, _BLOCK_MIN_LINES = 2**22, 100
 
 
 class Record(NamedTuple):

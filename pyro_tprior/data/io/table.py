@@ -58,6 +58,11 @@ def check_width(origin: str, width: int) -> None:
         raise ValueError(f"{origin} has {width:,} columns, and a table may have {MAX_COLUMNS:,}: pass an array")
 
 
+def first_batch(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The rows by which a column is judged."""
+    return column if len(column) <= BATCH_ROWS else column.slice(0, BATCH_ROWS)
+
+
 def index_names(schema: pa.Schema | None) -> list[str]:
     """The columns in which pandas has stored an index."""
     stored = ((schema and schema.pandas_metadata) or {}).get("index_columns", [])

@@ -1,6 +1,7 @@
 """One sheet of an Excel workbook, as a table."""
 
 import datetime
+import zipfile
 from collections.abc import Sequence
 from contextlib import closing
 from itertools import zip_longest
@@ -15,7 +16,7 @@ from .header import HEAD_ROWS, find_header
 from .listing import listed
 from .table import Table
 
-MAX_CELLS = 20_000_000
+MAX_CELLS, MAX_UNPACKED_MB = 20_000_000, 500
 
 
 def read_workbook(path: Path, dialect: Dialect, known: Sequence[str] = ()) -> Table:
@@ -35,6 +36,9 @@ def _rows(path: Path, name: str | None) -> list[tuple]:
     """Those that are not blank. A formula gives the value that was saved with it."""
     with open(path, "rb") as file:
         try:
+            with zipfile.ZipFile(file) as archive:  # This is known at once, but cells take minutes to count.
+                if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_MB * 10**6:
+                    raise ValueError(f"it unpacks to more than {MAX_UNPACKED_MB} MB. Save the sheet as CSV")
             with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
                 sheets = {sheet.title: sheet for sheet in book.worksheets}
                 for sheet in sheets.values():
