@@ -33,16 +33,15 @@ def omniglot(bench):
 
 
 def tables(bench):
-    print_title("Held-out log p(x) a row, at the defaults", "set", "extra_df 0", "learned", "gain")
+    print_title("Held-out log p(x) a row, at the defaults", "set", "extra_df 0", "learned", "the default")
     for name, *parts in bench.numeric_sets():
         train, test = prepared(*parts)
 
         def measure(name=name, train=train, test=test, **options):
             return bench.trained(f"density-{name}", train, prior="mvt-diag", **options).log_prob(test).mean()
 
-        without = bench.once(f"density-{name}-mvt-diag-0", lambda m=measure: m(extra_df=0))
-        learned = bench.once(f"density-{name}-mvt-diag", measure)
-        print_row(name, f"{without:.2f}", f"{learned:.2f}", f"{learned - without:+.2f}")
+        row = [bench.once(f"density-{name}-mvt-diag-{e}", lambda e=e, m=measure: m(extra_df=e)) for e in (0, "learned")]
+        print_row(name, *(f"{value:.2f}" for value in (*row, bench.once(f"density-{name}-mvt-diag", measure))))
 
 
 @benchmark(__doc__)

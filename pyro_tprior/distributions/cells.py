@@ -15,23 +15,27 @@ _MAX_LOGIT, _MAX_STRETCH = 25.0, 25.0
 
 
 class WarpedLogistic(NamedTuple):
-    """A score s for which bend · asinh((y − loc) / (scale · bend)) is logistic, with y = stretch · sinh(s / stretch).
+    """A score s for which a warp of (y − loc) / scale is logistic, where y = stretch · sinh(s / stretch).
 
-    Scores have exponential tails. On the scale of y those become powers, as a t's are, and `bend` does the same
-    for the noise. As either grows, its warp fades away.
+    Scores have exponential tails, and on the scale of y those become powers, as a t's are. The warp is Jones and
+    Pewsey's sinh-arcsinh, which sets in about `bend` scales from the centre. The noise's tails are then powers for
+    a `lightness` near 0, the logistic's for 1, and the normal's for 2.
     """
 
     loc: Tensor
     scale: Tensor
     stretch: Tensor
     bend: Tensor
+    lightness: Tensor
 
     def logit_cdf(self, score: Tensor) -> Tensor:
         y = self.stretch * (score / self.stretch).clamp(-_MAX_STRETCH, _MAX_STRETCH).sinh()
-        return self.bend * ((y - self.loc) / (self.scale * self.bend)).asinh()
+        angle = self.lightness * ((y - self.loc) / (self.scale * self.bend)).asinh()
+        return self.bend / self.lightness * angle.clamp(-_MAX_STRETCH, _MAX_STRETCH).sinh()
 
     def at_logit(self, logit: Tensor | float) -> Tensor:
-        y = self.loc + self.scale * self.bend * (logit / self.bend).sinh()
+        angle = (logit * self.lightness / self.bend).asinh()
+        y = self.loc + self.scale * self.bend * (angle / self.lightness).sinh()
         return self.stretch * (y / self.stretch).asinh()
 
     def log_mass(self, lower: Tensor, upper: Tensor) -> Tensor:

@@ -30,7 +30,8 @@ class ColumnLikelihood(Likelihood):
         super().__init__(features)
         self.class_counts, self.numbers = list(class_counts), features - len(class_counts)
         self.stretch = BoundedParam("x.stretch", torch.full((self.numbers,), 8.0), 1.5, 1000.0)
-        self.bend = BoundedParam("x.bend", torch.full((self.numbers,), 10.0), 2.0, 1000.0)
+        self.bend = BoundedParam("x.bend", torch.full((self.numbers,), 5.0), 2.0, 10.0)
+        self.lightness = BoundedParam("x.lightness", torch.full((self.numbers,), 0.7), 0.02, 2.0)
         counts = torch.tensor(self.class_counts, dtype=torch.long)
         membership = torch.eye(len(counts)).repeat_interleave(counts, 0, output_size=sum(class_counts))
         self.register_buffer("starts", counts.cumsum(0) - counts, persistent=False)
@@ -43,7 +44,7 @@ class ColumnLikelihood(Likelihood):
     def forward(self, inputs: Tensor, reach: Tensor | None = None) -> dist.Distribution:
         loc, log_scale, logits = inputs.split([self.numbers, self.numbers, sum(self.class_counts)], -1)
         scale = (log_scale + _LOG_SCALE_START).clamp(max=_LOG_SCALE_MAX).exp() + _SCALE_MIN
-        numbers = WarpedLogistic(loc, scale, self.stretch(), self.bend())
+        numbers = WarpedLogistic(loc, scale, self.stretch(), self.bend(), self.lightness())
         return Cells(numbers, logits, Classes(self.class_counts, self.starts, self.membership), reach)
 
     def given(self, inputs: Tensor, x: Tensor) -> dist.Distribution:

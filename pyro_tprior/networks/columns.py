@@ -70,7 +70,7 @@ class ColumnDecoder(nn.Module):
         super().__init__()
         self.numbers = numbers
         self.network = _WithSkip([dim + 1, *hidden, outputs], bias)
-        self.power = nn.Parameter(torch.full((numbers,), 0.5))
+        self.power = nn.Parameter(torch.ones(numbers))
 
     def forward(self, z: Tensor) -> Tensor:
         size = ((_CORE + (z * z).sum(-1, keepdim=True)) / (_CORE + z.size(-1))).sqrt()

@@ -37,7 +37,7 @@ class Record:
         config = Config(**record)
         return cls(config, schema_type(config)(**own.pop("schema")), **own)
 
-    def read(self, data: Any, data_dir: str | os.PathLike | None) -> Dataset:
+    def read(self, data: Any, data_dir: str | os.PathLike | None, resuming: bool = False) -> Dataset:
         """The given data, or else what lies where the training data lay."""
         if data is None and self.data["source"] is None:
             raise ValueError("this run was trained on data in memory, so it needs to be given the data")

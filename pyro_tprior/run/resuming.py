@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from ..data import Dataset
+from ..data.io.dialect import Dialect
 from ..training.options import flag
 from . import folder
 from .folder import RunFolder
 from .migrations import State
 from .record import Record
 
-_ADJUSTABLE = ("epochs", "device", "show_data")
+_ADJUSTABLE = ("epochs", "device", "show_data", *Dialect._fields)
 
 
 def saved_record(target: RunFolder | None, resume: bool) -> Record | None:
@@ -35,10 +36,11 @@ def continued(
     if changed := [name for name, value in given.items() if name not in _ADJUSTABLE and value != config[name]]:
         listing = ", ".join(f"{flag(name)} {given[name]} (the run has {config[name]})" for name in changed)
         raise ValueError(f"cannot resume with different options: {listing}")
-    dataset = saved.read(data, data_dir)
+    record = replace(saved, config=replace(config, **given))
+    dataset = record.read(data, data_dir, resuming=True)
     if not saved.was_trained_on(dataset):
-        raise ValueError(f"cannot resume on changed data: {dataset.name} is not what the run was trained on")
-    return replace(saved, config=replace(config, **given)), dataset
+        raise ValueError(f"cannot resume on changed data: {dataset.name} is not what the run was trained on, or version 0.1 misread it")
+    return record, dataset
 
 
 def claim(target: RunFolder, record: Record, resumed: bool, lock: ExitStack) -> State | None:

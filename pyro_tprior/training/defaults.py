@@ -124,7 +124,8 @@ def _choose_prior(choose: _Chooser, parts: Parts, likelihood: Likelihood) -> Non
     family: type[Family] = family_type(choose.config, parts)
     has_df, reason = issubclass(family, StudentTFamily), f"to {choose.config.prior}, which has no df"
     choose.default_if(has_df, "df", "learned", reason)
-    choose.default_if(has_df, "extra_df", "learned" if by_columns and ours else None, reason)
+    # Under the importance-weighted bound a learned one stays low, which biases df low and the far tails heavy.
+    choose.default_if(has_df, "extra_df", 4.0 * likelihood.features if by_columns and ours else None, reason)
     df, df_min = choose.config.df, choose.config.df_min
     if df == "amortized" and choose.default("components", 1) > 1:
         raise ValueError("--components does not apply to an amortized df")

@@ -30,6 +30,7 @@ from .steps import Stepper, threads_for
 # Noise is seeded anew from the position at the start of each block, so a checkpoint needs no generator state.
 _BLOCK_STEPS = 16
 _FINAL_RATE = 0.03
+_TOLERANCE = 0.005
 _LONG_EPOCH_SECONDS = 60
 
 Save = Callable[[dict[str, Tensor], dict[str, Any]], None]
@@ -57,6 +58,8 @@ class Trainer:
         self.sums = torch.zeros_like(self.stepper.elbo.sums)
         self.best = {name: tensor.clone() for name, tensor in vae.state_dict().items()}
         self.progress = Progress(planned_epochs=config.epochs)
+        # Tails are learned last and hardly show in the loss, so a later epoch that is about as good is kept.
+        self.tolerance = _TOLERANCE * (2 + rows.schema.features) if config.likelihood == "columns" else 0.0
         self.diverged = False
         self.signal = 0
         self.pace = Pace(sum(tensor.nbytes for tensor in self.tensors().values()))
@@ -184,8 +187,8 @@ class Trainer:
         progress.step, progress.seconds = 0, 0.0
         self.sums.zero_()
         # With no validation rows the loss stays infinite, so the last epoch is the one kept.
-        if (loss := row.get("validation_loss", math.inf)) <= progress.best_loss:
-            progress.best_loss = loss
+        if (loss := row.get("validation_loss", math.inf)) <= progress.best_loss + self.tolerance:
+            progress.best_loss = min(loss, progress.best_loss)
             progress.best_epoch = progress.patient_since = len(progress.history)
             for name, tensor in self.vae.state_dict().items():
                 self.best[name].copy_(tensor)

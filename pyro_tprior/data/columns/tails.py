@@ -83,15 +83,22 @@ def pool(tails: list[Tail]) -> None:
 
 
 def _estimate(excesses: np.ndarray) -> tuple[float, float]:
-    """The shape and the scale, by the posterior mean of Zhang and Stephens (2009)."""
+    """The shape and the scale, by the posterior mean of Zhang and Stephens (2009), which is steady on few rows."""
     count, largest = len(excesses), excesses[-1]
     if count < _MIN_ROWS or excesses[count // 4] <= 0:
         return 0.0, float(excesses.mean()) or 1e-300
+
+    def averaged(rates: np.ndarray) -> float:
+        """Over the likelihood of shape / scale."""
+        rates = rates[rates != 0]
+        shapes = np.log1p(rates[:, None] * excesses).mean(1)
+        profile = count * (np.log(rates / shapes) - shapes - 1)
+        return np.average(rates, weights=np.exp(profile - profile.max()))
+
     points = 20 + int(count**0.5)
-    rates = (np.sqrt(points / (np.arange(points) + 0.5)) - 1) / (3 * excesses[count // 4]) - 1 / largest
-    rates = rates[rates != 0]
-    shapes = np.log1p(rates[:, None] * excesses).mean(1)
-    profile = count * (np.log(rates / shapes) - shapes - 1)
-    rate = np.average(rates, weights=np.exp(profile - profile.max()))
+    rate = averaged((np.sqrt(points / (np.arange(points) + 0.5)) - 1) / (3 * excesses[count // 4]) - 1 / largest)
+    if rate * excesses[count // 2] > 0.1:
+        # Their prior makes a heavy tail a little too light, and pooling would not average that away.
+        rate = averaged(rate * np.geomspace(1 / 4, 4, 41))
     shape = np.log1p(rate * excesses).mean()
     return float(min(shape, _MAX_SHAPE)), float(shape / rate)
