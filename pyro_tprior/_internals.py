@@ -1,5 +1,6 @@
 """Every call to a private part of torch or Pyro. tests/test_internals.py pins what each one does."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -281,3 +282,29 @@ def fused_adam(members: Sequence[tuple], options: dict[str, Any], divisor: Tenso
         maximize=options.get("maximize", False),
         grad_scale=divisor,
     )
+
+
+def unfused_adam(members: Sequence[tuple], options: dict[str, Any], is_clipped: bool) -> None:
+    """Like `fused_adam`, but with the very operators of torch's `Adam` or Pyro's `ClippedAdam`, to round as they do."""
+    weights, grads, means, squares, steps = zip(*members)
+    rate, decay, beta1, beta2 = map(float, (options["lr"], options["weight_decay"], *options["betas"]))
+    corrections = [(1 - beta1**step, 1 - beta2**step) for step in map(int, steps)]
+    if options["maximize"]:
+        grads = torch._foreach_neg(grads)
+    if decay and options["decoupled_weight_decay"]:
+        torch._foreach_mul_(weights, 1 - rate * decay)
+    elif decay:
+        grads = torch._foreach_add(grads, weights, alpha=decay)
+    torch._foreach_mul_(squares, beta2)
+    torch._foreach_addcmul_(squares, grads, grads, 1 - beta2)
+    roots = torch._foreach_sqrt(squares)
+    if is_clipped:
+        torch._foreach_mul_(means, beta1)
+        torch._foreach_add_(means, grads, alpha=1 - beta1)
+        sizes = [-rate * math.sqrt(second) / first for first, second in corrections]
+    else:
+        torch._foreach_lerp_(means, grads, 1 - beta1)
+        torch._foreach_div_(roots, [second**0.5 for _, second in corrections])
+        sizes = [-rate / first for first, _ in corrections]
+    torch._foreach_add_(roots, options["eps"])
+    torch._foreach_addcdiv_(weights, means, roots, sizes)

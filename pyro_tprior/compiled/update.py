@@ -1,4 +1,4 @@
-"""Applies gradients as SVI does, through one fused kernel where that gives the same update."""
+"""Applies gradients as SVI does, to many parameters at once where that gives the same update."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -62,15 +62,23 @@ def _step_adams(optim: PyroOptim, params: list[Tensor]) -> list[Tensor]:
         options, step = prepare(adam.param_groups[0], state, grad)
         groups[grad.device, grad.dtype, options].append((param, grad, state["exp_avg"], state["exp_avg_sq"], step))
     with internals.below_autograd():
-        for (device, _, options), members in groups.items():
-            steps = [member[-1] for member in members]
-            if isinstance(steps[0], Tensor):
-                internals.add_each(steps, [steps[0].new_ones(())] * len(steps))
-            else:
-                step = torch.full((), steps[0], dtype=torch.float32, device=device)
-                members = [(*member[:-1], step) for member in members]
-            internals.fused_adam(members, dict(zip(_OPTIONS, options)))
+        for (device, dtype, options), members in groups.items():
+            _step_group(members, dict(zip(_OPTIONS, options)), device, dtype)
     return others
+
+
+def _step_group(members: list[tuple], options: dict[str, Any], device: torch.device, dtype: torch.dtype) -> None:
+    steps = [member[-1] for member in members]
+    is_clipped = not isinstance(steps[0], Tensor)
+    if not is_clipped:
+        internals.add_each(steps, [steps[0].new_ones(())] * len(steps))
+    if dtype == torch.float64 and device.type == "cpu":  # Training can blow a last bit up, as a spline flow's does.
+        return internals.unfused_adam(members, options, is_clipped)
+    if is_clipped:
+        options["eps"] /= (1 - options["betas"][1] ** steps[0]) ** 0.5  # Pyro adds it before the bias correction.
+        step = torch.full((), steps[0], dtype=torch.float32, device=device)
+        members = [(*member[:-1], step) for member in members]
+    return internals.fused_adam(members, options)
 
 
 def _is_ordinary(adam: Any, param: Tensor, grad: Tensor) -> bool:
@@ -95,6 +103,5 @@ def _prepare_clipped(group: dict[str, Any], state: dict[str, Any], grad: Tensor)
     group["lr"] *= group["lrd"]
     state["step"] += 1
     grad.clamp_(-group["clip_norm"], group["clip_norm"])
-    # Pyro adds eps before the bias correction, and torch after it.
-    eps = group["eps"] / (1 - group["betas"][1] ** state["step"]) ** 0.5
-    return (group["lr"], tuple(group["betas"]), eps, group["weight_decay"], False, False, state["step"]), state["step"]
+    options = group["lr"], tuple(group["betas"]), group["eps"], group["weight_decay"], False, False
+    return (*options, state["step"]), state["step"]

@@ -125,6 +125,29 @@ def test_pyros_optimisers(optim):
     assert compare(PlainVAE, batches(), optim).replayed_steps == 7
 
 
+@pytest.mark.parametrize(
+    "optim",
+    [
+        lambda: pyro.optim.Adam({"lr": 0.01, "weight_decay": 0.1, "maximize": True}),
+        lambda: pyro.optim.AdamW({"lr": 0.01, "betas": [0.3, 0.9], "weight_decay": 0.5}),
+        lambda: pyro.optim.ClippedAdam({"lr": 0.01, "lrd": 0.9, "clip_norm": 1, "weight_decay": 2.0}),
+    ],
+)
+def test_in_float64_adam_gives_svis_bits(optim):
+    def model(x):
+        pyro.factor("fit", (pyro.param("weights", lambda: torch.zeros_like(x)) * x).sin().sum())
+
+    ends = []
+    for engine in (SVI, tp.CompiledSVI):
+        pyro.clear_param_store()
+        pyro.set_rng_seed(0)
+        svi = engine(model, lambda x: None, optim(), Trace_ELBO())
+        for _ in range(9):
+            svi.step(torch.randn(100, dtype=torch.float64))
+        ends.append(pyro.param("weights"))
+    assert torch.equal(*ends) and svi.replayed_steps == 8
+
+
 def test_a_scheduler():
     def optim():
         return pyro.optim.ExponentialLR({"optimizer": torch.optim.Adam, "optim_args": {"lr": 0.1}, "gamma": 0.5})
