@@ -83,6 +83,12 @@ def stored_with_constraints(names: Sequence[str]) -> list[Any]:
     return [*map(params._params.get, names), *map(params._constraints.get, names)]
 
 
+def baseline_averages() -> dict[str, Tensor]:
+    """The entries in which `TraceGraph_ELBO` keeps its decaying baselines."""
+    entries = pyro.get_param_store().named_parameters()
+    return {name: tensor for name, tensor in entries if name.startswith("__baseline_avg_downstream_cost_")}
+
+
 def settings() -> tuple:
     """The global switches of Pyro and torch that change what a step does."""
     return (
@@ -144,6 +150,14 @@ class WatchedELBO(Trace_ELBO):
         value, loss = super()._differentiable_loss_particle(model_trace, guide_trace)
         self.watch(model_trace, loss)
         return value, loss
+
+
+# pandas
+
+
+def lists_pandas_views(value: Any) -> bool:
+    """Whether this is the list of a column's views, which grows whenever the column is read."""
+    return type(value).__name__ == "BlockValuesRefs"
 
 
 # torch

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from enum import Enum
+from functools import partial
 from numbers import Number
 from types import MethodType, SimpleNamespace
 from typing import Any
@@ -27,7 +28,7 @@ _MAX_DEPTH = 8
 
 
 class Arguments:
-    """Looks inside tuples, lists, dicts, namespaces and records. Any other object is known by its identity.
+    """Looks inside tuples, lists, dicts, namespaces, records and partials. Weights and the rest go by identity.
 
     The values in the `followed` slots count as further arguments.
     """
@@ -70,9 +71,9 @@ class Arguments:
 
     def _key(self, value: Any, depth: int = 0) -> Hashable:
         kind: Any = type(value)
-        if isinstance(value, Tensor):
+        if _is_input(value):
             if value.requires_grad or value.layout != torch.strided or kind not in (Tensor, nn.Parameter):
-                raise NotStaticError("an argument is sparse, requires a gradient, or is a subclass of Tensor")
+                raise NotStaticError("an argument is sparse, has a grad_fn, or is a subclass of Tensor")
             self.tensors.append(value)
             return Layout(value.shape, value.stride(), value.dtype, value.device)
         if kind in _NUMBERS:
@@ -90,6 +91,10 @@ class Arguments:
         return value if kind is MethodType else (kind, id(value))  # Each look-up makes a new bound method.
 
 
+def _is_input(value: Any) -> bool:
+    return isinstance(value, Tensor) and not (value.requires_grad and value.is_leaf)
+
+
 def _items(value: Any) -> Any:
     """A container's (index, key or attribute name, item) pairs, or None for anything else."""
     kind = type(value)
@@ -97,6 +102,8 @@ def _items(value: Any) -> Any:
         return enumerate(value)
     if kind in _DICTS:
         return value.items()
+    if kind is partial and not vars(value):
+        return enumerate((value.func, value.args, value.keywords))
     return vars(value).items() if kind in (Namespace, SimpleNamespace) or _is_record(value) else None
 
 
@@ -111,7 +118,7 @@ def _is_record(value: Any) -> bool:
 
 
 def _rebuild(value: Any, tensors: Iterator[Tensor], numbers: Iterator[Any]) -> Any:
-    if isinstance(value, Tensor):
+    if _is_input(value):
         return next(tensors)
     if type(value) in _NUMBERS:
         return next(numbers)
@@ -120,6 +127,8 @@ def _rebuild(value: Any, tensors: Iterator[Tensor], numbers: Iterator[Any]) -> A
     rebuilt = {name: _rebuild(item, tensors, numbers) for name, item in items}
     if isinstance(value, (tuple, list)):
         return getattr(type(value), "_make", type(value))(rebuilt.values())
+    if isinstance(value, partial):
+        return partial(rebuilt[0], *rebuilt[1], **rebuilt[2])
     duplicate = copy.copy(value)
     (duplicate if isinstance(value, dict) else vars(duplicate)).update(rebuilt)
     return duplicate

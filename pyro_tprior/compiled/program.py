@@ -17,7 +17,7 @@ from .graph import Recording
 from .guards import GuardError, NotStaticError, expect
 from .recording import record
 from .state import GEOMETRY, Snapshot
-from .trial import Checkpoint, Trial
+from .trial import Checkpoint, Trial, loss_and_grads
 
 
 class Program:
@@ -127,6 +127,7 @@ class Program:
             [leaf.grad is None for leaf in self.recording.inspected],
             list(map(Tensor.data_ptr, self._tensors)),
             list(map(GEOMETRY, self._tensors)),
+            list(map(Tensor.stride, self._tensors)),
             list(map(internals.gradient_hooks, self.recording.leaves)),
         ]
 
@@ -136,7 +137,7 @@ class Program:
             for position, symbol in zip(self.lifted, stand_ins[count:]):
                 numbers[position] = symbol
             with arguments.replaced(stand_ins[:count], numbers) as (args, kwargs), poutine.trace(param_only=True):
-                return svi.loss_and_grads(svi.model, svi.guide, *args, **kwargs)
+                return loss_and_grads(svi, args, kwargs)
 
         checked = self.state is not None
         trial.before.restore()

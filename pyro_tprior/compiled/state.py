@@ -1,6 +1,7 @@
 """The Python state that a step can reach: closures, the globals and attributes that its code names, and containers."""
 
 import gc
+import inspect
 import io
 import logging
 import operator
@@ -15,6 +16,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from enum import Enum
+from functools import partial
 from itertools import compress
 from numbers import Number
 from pathlib import PurePath
@@ -218,6 +220,10 @@ class Snapshot:
             self._unnamed.append((label, vars(value), dict.fromkeys(vars(value)), False))
         elif isinstance(value, weakref.ref):
             self._pending.append((label, value()))
+        elif inspect.isgenerator(value) and inspect.getgeneratorstate(value) == inspect.GEN_CREATED:
+            self._probe(label, inspect.getgeneratorstate, value)  # A context manager that decorates never starts it.
+        elif internals.lists_pandas_views(value):
+            pass
         elif isinstance(value, Iterator):
             raise NotStaticError(f"it can reach an iterator ({label}), whose progress cannot be followed")
         else:
@@ -233,7 +239,9 @@ class Snapshot:
             parts = _parts(value)
             self._probes.append((_part_identities, value, list(map(id, parts))))
             self._visited[id(parts)] = -1, parts
-            self._note(label, len(parts), cost=10)
+            # Any other object may hold more than its parts, as a date does, so one that replaces it may differ.
+            is_all_parts = isinstance(value, (set, frozenset, deque, partial, slice))
+            self._note(label, (len(parts), is_all_parts or id(value)), cost=10)
             self._pending.extend((label, part) for part in parts)
         if not is_library(kind.__module__):
             self._visit_class(kind, set())

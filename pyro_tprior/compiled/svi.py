@@ -21,7 +21,7 @@ from .guards import GuardError, NotStaticError, frames
 from .program import Program
 from .slots import Slot
 from .state import Snapshot
-from .trial import Trial
+from .trial import Trial, loss_and_grads
 from .update import update
 
 RECHECK_EVERY = 1024
@@ -286,9 +286,7 @@ class CompiledSVI(SVI):
     def _trial(self, arguments: Arguments, state: Snapshot | None, watches_effects: bool) -> tuple[Trial, str | None]:
         """Start a plain step. The second result says why running it again would do harm, if it would."""
         entries = dict(pyro.get_param_store().named_parameters())
-        trial = Trial(
-            lambda: self.loss_and_grads(self.model, self.guide, *arguments.args, **arguments.kwargs), watches_effects
-        )
+        trial = Trial(lambda: loss_and_grads(self, arguments.args, arguments.kwargs), watches_effects)
         written = {storage(tensor) for tensor, _ in trial.before.values}
         for name, tensor in pyro.get_param_store().named_parameters():
             # Showing the store a module's weight is harmless, unless the weight was set on the way.

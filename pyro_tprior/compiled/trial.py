@@ -6,14 +6,28 @@ from typing import Any
 
 import torch
 from pyro import poutine
+from pyro.infer import SVI
 from torch import Tensor
 
 from .. import _internals as internals
 from .effects import side_effects
-from .graph import find
+from .graph import Layout, find
 
 # Rounding moves a gradient by far less than this share of its norm; a wrong one is off by far more.
 _TOLERANCE = 2e-3
+
+
+def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
+    """SVI's, but a decaying baseline changes in place, where Pyro would replace its entry in the store."""
+    averages = internals.baseline_averages()
+    loss = svi.loss_and_grads(svi.model, svi.guide, *args, **kwargs)
+    for name, old in averages.items():
+        new = internals.stored(name)
+        # With a gradient, the optimiser would step the average that Pyro drops.
+        if new is not None and new is not old and Layout.of(new) == Layout.of(old) and old.grad is None:
+            old.detach().copy_(new.detach())
+            internals.store(name, old, internals.stored_constraint(name))
+    return loss
 
 
 class Checkpoint:

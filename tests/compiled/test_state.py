@@ -2,9 +2,11 @@
 
 import argparse
 import collections
+import contextlib
 import contextvars
 import cProfile
 import ctypes
+import datetime
 import functools
 import itertools
 import logging
@@ -16,6 +18,7 @@ import types
 import warnings
 
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -89,6 +92,15 @@ def in_the_environment():
     return lambda: float(os.environ["SHIFT"]), lambda new: os.environ.update(SHIFT=str(new))
 
 
+def in_a_date():
+    return in_an_attribute(Holder(), read=lambda own: own.value.day, wrap=lambda new: datetime.date(2000, 1, int(new)))
+
+
+def in_the_strides():
+    matrix = torch.tensor([[0.0, 1.0], [2.0, 3.0]])
+    return lambda: matrix[0, 1], lambda new: matrix.t_()
+
+
 PLACES = {
     "closure": in_a_closure,
     "global": in_a_global,
@@ -113,6 +125,8 @@ PLACES = {
     "hook": in_a_hook,
     "prior": in_a_prior,
     "environment": in_the_environment,
+    "date": in_a_date,
+    "strides": in_the_strides,
 }
 
 
@@ -131,6 +145,21 @@ def test_a_change_from_outside_is_followed_at_once(place, monkeypatch):
         return program(lambda x: read(), step=step)
 
     assert_replayed(build, steps=11)
+
+
+@pytest.mark.parametrize("kind", [float, str])
+def test_a_data_frame_is_followed(kind):
+    def build():
+        frame = pd.DataFrame({"level": [kind(0)]})
+
+        def step(svi, index):
+            if index == 7:
+                frame.loc[0, "level"] = kind(3)
+            return svi.step(rows())
+
+        return program(lambda x: float(frame["level"].to_numpy()[0]), step=step)
+
+    assert_replayed(build, steps=12, plain=2)
 
 
 def test_state_that_the_program_does_not_name_may_change_freely():
@@ -296,6 +325,23 @@ def test_a_handler_s_setting_and_the_loss_s_are_followed():
     assert_replayed(build, steps=12)
 
 
+def test_a_context_manager_as_a_decorator():
+    @contextlib.contextmanager
+    def halved():
+        with poutine.scale(scale=0.5):
+            yield
+
+    assert_replayed(lambda: program(model=halved()(program()["model"])))
+
+
+def test_a_generator_that_the_program_starts_late():
+    def build():
+        levels = (float(level) for level in range(99))
+        return program(lambda x, i: next(levels) if i > 5 else 0.0, step=lambda svi, i: svi.step(rows(), i))
+
+    assert both_ways(build, steps=12).replayed == 5
+
+
 def test_a_cleared_store_starts_again():
     def step(svi, index):
         return pyro.clear_param_store() if index == 10 else svi.step(rows())
@@ -303,16 +349,27 @@ def test_a_cleared_store_starts_again():
     assert_replayed(lambda: program(step=step), plain=3)
 
 
-def test_a_baseline_that_replaces_its_store_entry_runs_plainly():
+def with_a_decaying_baseline(particles=1, also=dict):
     def model(x):
-        pyro.sample("x", dist.Normal(pyro.sample("on", dist.Bernoulli(0.5)), 1.0), obs=x[0])
+        with pyro.plate("rows", len(x)):
+            pyro.sample("x", dist.Normal(pyro.sample("on", dist.Bernoulli(0.5)), 1.0), obs=x)
 
     def guide(x):
-        on = dist.Bernoulli(logits=pyro.param("logit", torch.zeros(())))
-        pyro.sample("on", on, infer={"baseline": {"use_decaying_avg_baseline": True}})
+        with pyro.plate("rows", len(x)):
+            on = dist.Bernoulli(logits=pyro.param("logit", torch.zeros(())))
+            pyro.sample("on", on, infer={"baseline": {"use_decaying_avg_baseline": True} | also()})
 
-    outcome = both_ways(lambda: {"model": model, "guide": guide, "loss": pyro.infer.TraceGraph_ELBO()})
-    assert "param store" in outcome.reasons[0]
+    return {"model": model, "guide": guide, "loss": pyro.infer.TraceGraph_ELBO(particles)}
+
+
+@pytest.mark.parametrize("particles", [1, 2])
+def test_a_decaying_baseline(particles):
+    assert_replayed(lambda: with_a_decaying_baseline(particles))
+
+
+def test_a_decaying_baseline_that_gets_a_gradient_runs_plainly():
+    learned = lambda: {"baseline_value": pyro.param("level", torch.zeros(6))}  # noqa: E731
+    assert "param store" in both_ways(lambda: with_a_decaying_baseline(also=learned)).reasons[0]
 
 
 def test_state_that_python_does_not_expose_is_caught_by_a_recheck():

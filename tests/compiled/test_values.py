@@ -4,6 +4,7 @@ import argparse
 import collections
 import copy
 import dataclasses
+import functools
 import math
 import random
 
@@ -71,6 +72,28 @@ def test_the_number_of_the_epoch(use):
 def test_a_number_that_python_must_see_runs_plainly_and_says_so(use):
     outcome = both_ways(lambda: program(lambda x, t: use(t), step=lambda svi, i: svi.step(rows(), i / 30)))
     assert len(outcome.reasons) == 1 and "keeps changing" in outcome.reasons[0]
+
+
+def test_a_partial_that_is_made_anew_for_each_step():
+    def schedule(epoch, layer, offset):
+        return layer * max(0.1, 1 - epoch / 10) + offset
+
+    def step(svi, index):
+        return svi.step(rows(), functools.partial(schedule, index, offset=torch.randn(())))
+
+    assert_replayed(lambda: program(lambda x, prior: prior(2), step=step))
+
+
+def test_an_argument_that_is_a_weight():
+    def build():
+        starts = torch.zeros(()), torch.ones(())  # The store adopts these very tensors.
+
+        def shift(x, start):
+            return pyro.param(f"shift{start is starts[0]}", start)
+
+        return program(shift, step=lambda svi, index: svi.step(rows(), starts[index % 2]))
+
+    assert_replayed(build, plain=4)
 
 
 def test_a_handful_of_lengths():
