@@ -125,16 +125,27 @@ def _kl_to_standard(
     device = "cpu" if like.is_mps else like.device
     is_normal, to_normal = a is None, unexpand(b).isinf().to(device)
     a, b = _finite(like.new_full((), math.inf) if a is None else unexpand(a)), _finite(unexpand(b))
-    constant = -standard_t.entropy(a, dim) - standard_t.log_normaliser(b, dim)
+    constant = -standard_t.log_normaliser(b, dim) - _entropy(a, dim)
     a, b, loc, scale, diagonal, constant = (t.to(device).to(rule.dtype) for t in (a, b, loc, scale, diagonal, constant))
-    offset, trace = loc.square().sum(-1), scale.square().flatten(diagonal.dim() - 1).sum(-1)
+    offset, trace = _sum(loc.square()), _sum(scale.square().flatten(diagonal.dim() - 1))
     if dim == 1 and loc.numel() >= elementwise.MIN_ELEMENTS:
         expectation = elementwise.expected_log1p(a, offset, trace, b, rule, is_normal)
     else:
         expectation = quadrature.expected_log1p(a, b, offset + trace, make_resolvent(loc, scale), rule)
-    # A large b is no stand-in for infinity here: the nearer a is to 2, the slower the KL converges.
-    cross = torch.where(to_normal, _half_second_moment(a, offset, trace), (b + dim) / 2 * expectation)
-    return (constant - diagonal.log().sum(-1) + cross).clamp(min=0).to(like)
+    cross = (b + dim) / 2 * expectation
+    if not (dim == 1 and elementwise.may_read(cross)) or to_normal.any():
+        # A large b is no stand-in for infinity here: the nearer a is to 2, the slower the KL converges.
+        cross = torch.where(to_normal, _half_second_moment(a, offset, trace), cross)
+    return (constant - _sum(diagonal.log()) + cross).clamp(min=0).to(like)
+
+
+def _entropy(df: Tensor, dim: int) -> Tensor:
+    is_many = dim == 1 and df.numel() >= elementwise.SHARED_FROM
+    return elementwise.entropy(df) if is_many else standard_t.entropy(df, dim)
+
+
+def _sum(coordinates: Tensor) -> Tensor:
+    return coordinates.squeeze(-1) if coordinates.size(-1) == 1 else coordinates.sum(-1)  # A sum of one is a copy.
 
 
 def _kl_to_standard_normal(df: Tensor, loc: Tensor, marginal_scale: Tensor, diagonal: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 Resolvent = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 _WIDTH = 6.0
+_MERGED = 64  # Enough nodes to reach where the integrand is below rounding.
 
 
 class Rule(NamedTuple):
@@ -73,10 +74,28 @@ def nodes(window: Window, index: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return torch.exp(window.centre + growth - shrink), torch.where(last, weights / 2 + window.reach, weights)
 
 
+def narrowed(window: Window, share: Tensor) -> Window:
+    """The window from where s is this share of its value at the plateau's left end."""
+    return window._replace(start=_asinh((share.log() - 2 - _half_plateau(window)) / _WIDTH))
+
+
+def merged_nodes(window: Window, count: int) -> tuple[Tensor, Tensor]:
+    """All the nodes of one narrowed window. The first stands for those to its left too, exactly up to terms in s²."""
+    index = torch.arange(1 - _MERGED, count, dtype=window.start.dtype, device=window.start.device)
+    s, weights = nodes(window, index, count)
+    ratios = s[:_MERGED] / s[_MERGED - 1]
+    first, second = (weights[:_MERGED] * ratios).sum(), (weights[:_MERGED] * ratios.square()).sum()
+    merged = s[_MERGED - 1] * second / first, first.square() / second
+    return torch.cat([merged[0][None], s[_MERGED:]]), torch.cat([merged[1][None], weights[_MERGED:]])
+
+
 def span(window: Window) -> Tensor:
     """The count of nodes that puts them 1 apart in log s at the plateau's ends."""
-    half_plateau = window.reach.log() + 2 - window.centre
-    return (window.stop - window.start) * torch.sqrt(_WIDTH**2 + half_plateau.square())
+    return (window.stop - window.start) * torch.sqrt(_WIDTH**2 + _half_plateau(window).square())
+
+
+def _half_plateau(window: Window) -> Tensor:
+    return window.reach.log() + 2 - window.centre
 
 
 def _asinh(value: Tensor) -> Tensor:

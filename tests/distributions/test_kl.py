@@ -11,7 +11,7 @@ from scipy import stats
 from torch.distributions import kl_divergence
 
 from pyro_tprior import DiagMultivariateStudentT as DiagT
-from pyro_tprior.distributions import MultivariateNormal, elementwise, quadrature
+from pyro_tprior.distributions import MultivariateNormal, elementwise, quadrature, standard_t
 
 TOLERANCES = [(torch.float64, 1e-9), (torch.float32, 1e-4)]
 A = np.array([[1, 0.6, 0.2], [0.6, 1, 0.3], [0.2, 0.3, 1]])
@@ -313,6 +313,28 @@ def test_many_elements_at_once_equal_a_few_at_a_time(size, dtype, tolerance, df_
     for grad, wanted in zip(grads, expected_grads):
         error = (grad - wanted).abs()
         assert (error[:16] <= 30 * room if error.dim() == 2 else error <= 30 * room.sum()).all()
+
+
+@pytest.mark.parametrize("a, b", [(1.0, 3000.0), (3000.0, 1.0), (4.0, math.inf)])
+def test_shared_nodes_keep_their_accuracy_between_distant_dfs(a, b):
+    loc, scale = log_uniform(-3, 3, 2, elementwise.SHARED_FROM)
+    a, b = tensors(a, b)
+    value, expected = (
+        kl_divergence(dist.StudentT(a, loc[:rows], scale[:rows]), dist.StudentT(b, 0.0, 1.0))[:200]
+        for rows in (None, 200)
+    )
+    assert ((value - expected).abs() <= 1e-8 * expected.clamp(min=1)).all()
+
+
+def test_the_entropy_of_many_elements_has_autograds_derivatives():
+    df = log_uniform(-0.3, 5, 200).requires_grad_()
+
+    def derivatives(entropy):
+        (slope,) = torch.autograd.grad(entropy.sum(), df, create_graph=True)
+        return slope * df, torch.autograd.grad(slope.sum(), df)[0] * df**2
+
+    expected = derivatives(standard_t.entropy(df, 1))
+    torch.testing.assert_close(derivatives(elementwise.entropy(df)), expected, rtol=1e-6, atol=1e-7)
 
 
 def test_many_elements_have_second_derivatives_and_keep_a_nan_to_itself():
