@@ -2,7 +2,12 @@ site_name: pyro_tprior
 theme: readthedocs
 nav:
   - index.md
+  - stress-test.md
+  - anomalies.md
+  - imputation.md
+  - synthetic.md
   - priors.md
+  - model.md
   - data.md
   - files.md
   - extending.md
@@ -10,6 +15,7 @@ nav:
   - heavy-guides.md
   - kl.md
   - paper.md
+  - results.md
   - speed.md
   - scaling.md
   - run-folder.md

@@ -1,5 +1,9 @@
 """What a posterior df of ν + δ gains over one of ν: on the paper's Omniglot model, and on the nine numeric tables."""
 
+import json
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 from density import prepared
 from reporting import print_row, print_title
@@ -9,26 +13,32 @@ import pyro_tprior as tp
 from pyro_tprior.paper.omniglot import _OPTIONS
 
 EPOCHS, SEEDS = 30, 3
+KEPT = Path(__file__).parent.parent / "runs" / "paper" / "omniglot-30-epochs" / "results.jsonl"
 
 
 def omniglot(bench):
+    """The runs without δ are those of `reproduce omniglot --epochs 30 --df learned`, which the repository keeps."""
     title = f"Omniglot's test images after {EPOCHS} epochs: the mean and the standard deviation over {SEEDS} seeds"
-    print_title(title, "prior", "extra_df", "ELBO", "SSIM", "ν", "δ")
+    print_title(title, "prior", "δ", "ELBO", "SSIM", "ν")
+    kept = {record["name"]: record["measures"] for record in map(json.loads, KEPT.read_text("utf-8").splitlines())}
 
-    def measure(**options):
-        run = tp.train("omniglot", data_dir=bench.data_dir, epochs=EPOCHS, **_OPTIONS | options)
-        extra = run.vae.latent.extra_df().item() if options["extra_df"] else 0.0
-        return run.metrics["elbo"], run.metrics["ssim"], run.vae.latent.df.item(), extra
+    def measure(prior, seed):
+        options = _OPTIONS | {"prior": prior, "seed": seed, "epochs": EPOCHS, "extra_df": "learned"}
+        run = tp.train("omniglot", data_dir=bench.data_dir, **options)
+        return run.metrics | {"df": run.vae.latent.df.item(), "extra_df": run.vae.latent.extra_df().item()}
 
-    for prior in ("mvt-diag", "mvt-full"):
-        for extra_df in (0, "learned"):
-            jobs = [{"prior": prior, "extra_df": extra_df, "seed": seed} for seed in range(SEEDS)]
-            rows = [
-                bench.once("-".join(map(str, ["omniglot", *job.values()])), lambda j=job: measure(**j)) for job in jobs
-            ]
-            figures = zip(np.mean(rows, 0), np.std(rows, 0, ddof=1), (1, 4, 1, 1))
-            print_row(
-                prior, extra_df, *(f"{mean:.{digits}f} ± {spread:.{digits}f}" for mean, spread, digits in figures)
+    def show(prior, runs):
+        def cell(name, digits):
+            values = [run[name] for run in runs if name in run]
+            return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}" if values else ""
+
+        print_row(prior, cell("extra_df", 0), cell("elbo", 0), cell("ssim", 3), cell("df", 1))
+
+    for prior in ("mvn-diag", "mvt-diag", "mvt-full"):
+        show(prior, [kept[f"prior-{prior}_seed-{seed}"] for seed in range(SEEDS)])
+        if prior != "mvn-diag":
+            show(
+                prior, [bench.once(f"omniglot-{prior}-{seed}", partial(measure, prior, seed)) for seed in range(SEEDS)]
             )
 
 

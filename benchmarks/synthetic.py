@@ -1,8 +1,5 @@
 """Synthetic rows for five mixed tables, each split in halves, beside a Gaussian copula and arfpy's forests."""
 
-import contextlib
-import io
-
 import numpy as np
 import pandas as pd
 from reporting import print_row, print_title
@@ -33,17 +30,22 @@ def gaussian_copula(train):
 
 
 def arfpy(train):
-    """At its defaults. Whole numbers are rounded afterwards, or they alone would give it away."""
+    """At its defaults. Numbers are then rounded as the real ones are, or that alone would give it away."""
     from arfpy.arf import arf
 
     np.random.seed(0)
     np.in1d = np.isin  # It still uses this name, which NumPy has dropped.
     words = train.select_dtypes(exclude="number").columns
-    with contextlib.redirect_stdout(io.StringIO()):
-        forest = arf(train.astype(dict.fromkeys(words, str)).astype(dict.fromkeys(words, "category")), verbose=False)
-        forest.forde()
-        rows = forest.forge(len(train))
-    return rows.assign(**{name: rows[name].astype(float).round() for name in train.select_dtypes("integer")})
+    table = train.astype(dict.fromkeys(words, str)).astype(dict.fromkeys(words, "category"))
+    forest = arf(table.set_axis(range(table.shape[1]), axis=1), verbose=False)  # It looks columns up by position.
+    forest.forde()
+    forest.params["sd"] = forest.params.sd.clip(lower=1e-12)  # It cannot draw from a leaf of equal values.
+    rows = forest.forge(len(train)).set_axis(train.columns, axis=1)
+    numbers = train.select_dtypes("number")
+    decimals = {
+        name: next((d for d in range(10) if numbers[name].round(d).equals(numbers[name])), 10) for name in numbers
+    }
+    return rows.astype(dict.fromkeys(numbers, float)).round(decimals)
 
 
 def figures(samples, train, test, label):

@@ -41,9 +41,8 @@ class Record:
         """The given data, or else what lies where the training data lay."""
         if data is None and self.data["source"] is None:
             raise ValueError("this run was trained on data in memory, so it needs to be given the data")
-        return read(
-            self.data["source"] if data is None else data, self.schema, dialect=self.config.dialect, data_dir=data_dir
-        )
+        source = self.data["source"] if data is None else data
+        return read(source, self.schema, dialect=self.config.dialect, data_dir=data_dir, resuming=resuming)
 
     def was_trained_on(self, data: Dataset) -> bool:
         return data.digest() == self.data["sha256"]

@@ -40,7 +40,7 @@ def continued(
     dataset = record.read(data, data_dir, resuming=True)
     if not saved.was_trained_on(dataset):
         raise ValueError(
-            f"cannot resume on changed data: {dataset.name} is not what the run was trained on, or version 0.1 misread it"
+            f"cannot resume on changed data: {dataset.name} is not what the run trained on, or version 0.1 misread it"
         )
     return record, dataset
 
