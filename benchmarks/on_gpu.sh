@@ -13,7 +13,7 @@ cd "$(dirname "$0")/.."
 
 PYTHON=${PYTHON:-python3} DEVICE=${DEVICE:-cuda} OUT=${OUT:-runs/gpu} WHEELS=${WHEELS:-.whl}
 MISSING=(pyro-ppl pyro-api opt-einsum pooch platformdirs graphviz openpyxl et-xmlfile pytest-xdist execnet)
-BUDGET=450 failures=0
+BUDGET=${BUDGET:-450} failures=0
 
 check() { # A name, its most seconds, and a command.
     local name=$1 limit=$(($2 < BUDGET - SECONDS ? $2 : BUDGET - SECONDS)) start=$SECONDS status=skipped
@@ -32,7 +32,7 @@ pandas.DataFrame(x).add_prefix('x').assign(sign=numpy.where(x[:, 0] > 0, 'up', '
     check "default command" 90 "$PYTHON" -m pyro_tprior train --prior batch-st --device "$DEVICE" --quiet --out "$work/ovals"
     check "table" 90 "$PYTHON" -m pyro_tprior train "$work/t.csv" --device "$DEVICE" --quiet --out "$work/table"
     check "what-if" 30 "$PYTHON" -m pyro_tprior sample "$work/table" --given x0=-8 --device "$DEVICE" -o "$work/new.csv"
-    check "CUDA tests" 330 "$PYTHON" -m pytest -q -m cuda -p no:cacheprovider
+    check "CUDA tests" 330 "$PYTHON" -m pytest -q tests/test_cuda.py -p no:cacheprovider
 }
 
 steps() {

@@ -94,7 +94,7 @@ def given_a_crash(bench, sets):
     print_title(
         "The same t, given one column: the others' median and interquartile range over the exact ones. "
         "The mean, and the range over three draws of the data and five given columns",
-        *("given quantile", "median", "interquartile range"),
+        *("given quantile", "median", "interquartile range", "both within 25%"),
     )
     runs = [bench.trained(f"joint-{draw}", rows, prior=bench.priors[0]) for draw, rows in enumerate(sets)]
     for level in (1e-2, 1e-3, 1e-4):
@@ -102,7 +102,8 @@ def given_a_crash(bench, sets):
         spread = 2 * stats.t(DF + 1).ppf(0.75) * ((DF + value**2) / (DF + 1) * (1 - CORRELATION**2)) ** 0.5
         others = [np.delete(run.sample(4000, given={j: value}), j, 1) for run in runs for j in range(5)]
         ratios = [(np.median(x, 0).mean() / (CORRELATION * value), stats.iqr(x, 0).mean() / spread) for x in others]
-        print_row(f"{level:.2%}", *(f"{np.mean(r):.2f} ({min(r):.2f} to {max(r):.2f})" for r in zip(*ratios)))
+        cells = [f"{np.mean(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in zip(*ratios)]
+        print_row(f"{level:.2%}", *cells, f"{(np.abs(np.subtract(ratios, 1)) <= 0.25).all(1).sum()} of {len(ratios)}")
 
 
 def t_by_em(x):

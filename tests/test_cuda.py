@@ -1,6 +1,7 @@
 """Skipped without a GPU. `benchmarks/on_gpu.sh` runs these and the GPU benchmarks."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from compiled.test_svi import batches, compare, our_vae
@@ -107,3 +108,18 @@ def test_the_kl_and_its_gradient_equal_the_cpus_in_float64(prior, dim):
         kl = torch.distributions.kl_divergence(latent.posterior(given), latent.prior())
         results.append([each.cpu().float() for each in (kl, *torch.autograd.grad(kl.sum(), given))])
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_a_mixed_table_through_every_verb(rows):
+    table = pd.DataFrame(rows.round(2), columns=list("abcd")).assign(side=np.where(rows[:, 0] > 0, "up", "down"))
+    assert_like_plain(table, "auto").save("run")
+    on_gpu, on_cpu, gappy = tp.load("run", device="cuda"), tp.load("run", device="cpu"), table.assign(b=np.nan)[:20]
+    np.testing.assert_allclose(on_gpu.log_prob(gappy, 5000), on_cpu.log_prob(gappy, 5000), atol=0.3)
+    np.testing.assert_allclose(on_gpu.impute(gappy, 1000).b, on_cpu.impute(gappy, 1000).b, atol=0.3 * table.b.std())
+    answers = (
+        on_gpu.score(table),
+        on_gpu.explain(table),
+        *on_gpu.impute(gappy, draws=2),
+        on_gpu.sample(9, given={"a": 3}),
+    )
+    assert all(answer.notna().all(axis=None) for answer in answers) and on_gpu.check(table).worst in table

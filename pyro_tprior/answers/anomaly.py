@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 _DF, _RIDGE, _EM_STEPS = 3.0, 0.02, 10
-_FULL_RANK_UP_TO, _RANK = 512, 128
+_FULL_RANK_UP_TO, _RANK, _BASIS_CELLS = 512, 128, 2**19
 _NEIGHBOURS, _CLUSTERS, _MIN_CLUSTER = 32, 64, 5
 _COMMON_LEVELS, _LEVEL_WEIGHT = 8, 0.5
 _CHANGED_CONSTANT, _ROUNDING = 10.0, 1e-7
@@ -24,7 +24,8 @@ _CELLS, _MIN_ROWS, _MAX_ROWS = 2**22, 500, 20_000
 
 def reference_rows(features: int) -> int:
     """How many rows the detector is fitted to, at most."""
-    return max(_MIN_ROWS, min(_MAX_ROWS, _CELLS // features))
+    fewest = min(_MIN_ROWS, max(16, 4 * _CELLS // features))  # Large images get fewer, to bound the memory.
+    return max(fewest, min(_MAX_ROWS, _CELLS // features))
 
 
 class Standardiser(NamedTuple):
@@ -85,6 +86,7 @@ class RobustFit(NamedTuple):
         filled, weights, width = rows.nan_to_num(0.0), rows.new_ones(len(rows), 1), rows.size(1)
         tied = (filled == filled.mode(0).values).double().mean(0)
         ridge = _RIDGE + tied**2 * filled.var(0, correction=0)
+        rank = min(_RANK, len(rows), 1 + _BASIS_CELLS // width)
         for _ in range(_EM_STEPS if width <= _FULL_RANK_UP_TO else 3):
             weights = weights / weights.sum()
             mean = (weights * filled).sum(0)
@@ -92,7 +94,7 @@ class RobustFit(NamedTuple):
             if width <= _FULL_RANK_UP_TO:
                 variances, basis = torch.linalg.eigh((centred / noise).t() @ (centred / noise))
             else:
-                left, singular, right = torch.svd_lowrank(centred, min(_RANK, len(rows)), niter=1)
+                left, singular, right = torch.svd_lowrank(centred, rank, niter=1)
                 noise = (ridge + (centred - left * singular @ right.t()).square().sum(0)).sqrt()
                 basis, singular, _ = torch.linalg.svd(right * singular / noise[:, None], full_matrices=False)
                 variances = singular**2

@@ -35,19 +35,25 @@ class _FirstRow(OperatorMode):
             return op(*args, **kwargs)
         first, *rest = args
         shape = list(first.shape if isinstance(first, Tensor) else first if isinstance(first, list) else [])
-        if tuple(shape[:2]) != self.batch or len(shape) < 2 or any(isinstance(each, Tensor) for each in rest):
+        tensors = [each for each in args if isinstance(each, Tensor)]
+        if len(shape) < 2 or tuple(shape[:2]) != self.batch or any(list(each.shape) != shape for each in tensors):
             return op(*args, **kwargs)
         if not isinstance(first, Tensor):
             return op([shape[0], 1, *shape[2:]], *rest, **kwargs).expand(shape).contiguous()
-        one = first[:, :1].contiguous()
+
+        def draw(row: int) -> Tensor:
+            return op(
+                *(each[:, row, None].contiguous() if isinstance(each, Tensor) else each for each in args), **kwargs
+            )
+
         if op.overloadpacket.__name__.endswith("_"):  # It only fills its argument.
-            return first.copy_(op(one, *rest, **kwargs))
-        if op.overloadpacket.__name__.endswith("_like") or bool((first == one).all()):
-            return op(one, *rest, **kwargs).expand(shape).contiguous()
+            return first.copy_(draw(0))
+        if op.overloadpacket.__name__.endswith("_like") or all((each == each[:, :1]).all() for each in tensors):
+            return draw(0).expand(shape).contiguous()
         # Such as a gamma draw whose df differs by row. Each row then starts from the same state.
         rows = []
-        for row in first.split(1, 1):
+        for row in range(shape[1]):
             with rewinding(first.device):
-                rows.append(op(row.contiguous(), *rest, **kwargs))
-        op(torch.ones_like(one), *rest, **kwargs)
+                rows.append(draw(row))
+        op(*(torch.ones_like(each[:, :1]) if isinstance(each, Tensor) else each for each in args), **kwargs)
         return torch.cat(rows, 1)

@@ -13,6 +13,7 @@ from ..data import Dataset, read
 from ..data.dataset import Split
 from ..data.io.result import Result
 from ..data.reading import is_built_in
+from ..distributions.noise import ONE_AT_A_TIME
 from ..training import parts
 from ..training.building import build
 from ..training.convergence import shortfall
@@ -321,5 +322,6 @@ def load(path: str | os.PathLike, *, device: str = "auto", **own_parts: Any) -> 
         raise FileNotFoundError(f"{source.path} has no {folder.WEIGHTS} yet: resume its training")
     state = source.read_state(name, record)
     trained = Trained.from_state(build(record.config, record.schema, parts.recover(record.parts, given)), *state)
-    trained.vae.to(choose_device(checked("device", DEVICE, device))).eval().publish()
+    with ONE_AT_A_TIME:
+        trained.vae.to(choose_device(checked("device", DEVICE, device))).eval().publish()
     return Run(record, trained, source.path)

@@ -15,6 +15,7 @@ from ..answers.anomaly import reference_rows
 from ..data import Dataset
 from ..data.dataset import Split
 from ..data.reading import is_built_in
+from ..distributions.noise import ONE_AT_A_TIME
 from ..training import parts
 from ..training.batches import Rows
 from ..training.building import build
@@ -94,7 +95,8 @@ def train(
         batch_rows = math.ceil(min(config.batch_size, len(split.training)) / ranks.count)
         check_memory(config, schema, own_parts, batch_rows, device)
         vae = build(config, schema, own_parts).to(device)
-        vae.publish()
+        with ONE_AT_A_TIME:
+            vae.publish()
         if not saved:
             counts = {"training_rows": len(split.training), "validation_rows": len(split.validation)}
             facts = {"source": _source(data), "sha256": dataset.digest(), **counts}
@@ -114,7 +116,8 @@ def train(
         failure = f"the loss stopped being finite in epoch {len(trained.history) + 1}" if trainer.diverged else None
         if ranks.is_first:
             failure = _finish(record, trained, dataset, split, target, not (trainer.signal or failure)) or failure
-    vae.publish()
+    with ONE_AT_A_TIME:
+        vae.publish()
     run = Run(record, trained, target.path if target else None)
     if trainer.signal:
         leave(trainer.signal, f"stopped and saved. To go on, add: --resume --out {run.path}")

@@ -46,7 +46,7 @@ def run():
 def test_the_kinds_are_inferred_and_printed(run):
     lines = [" ".join(line.split()) for line in run.summary().splitlines()]
     expected = ["Number: cover, premium, paid", "Integer: drivers", "Category: vehicle, renewed"]
-    assert lines[2:7] == [*expected, "Constant: rate, country", "Carried: note (text), id (row number)"]
+    assert lines[2:7] == [*expected, "Constant: rate, country", "Carried: id (row number), note (text)"]
 
 
 def test_samples_keep_each_columns_habits(run):

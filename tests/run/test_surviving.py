@@ -194,14 +194,6 @@ def test_a_project_can_move_and_names_none_of_its_directories(rows):
     assert tp.load("there/run").evaluate() == run.metrics
 
 
-def test_a_report_shows_the_users_images_only_if_asked(monkeypatch):
-    shown, images = [], np.random.randint(256, size=(40, 8, 8)).astype(np.uint8)
-    monkeypatch.setattr("pyro_tprior.run.plots.show_images", lambda axes, grid: shown.append(grid.reshape(-1, 1, 64)))
-    for asked in (False, True):
-        tp.train(images, epochs=1, out=f"run-{asked}", show_data=asked)
-        assert np.isclose(shown[-1], images.reshape(-1, 64) / 255).all(-1).any() == asked
-
-
 def test_runs_serve_many_threads_even_while_another_trains(rows):
     rows[::3, 0] = np.nan
     runs = [tp.train(rows, epochs=2, seed=seed) for seed in range(2)]

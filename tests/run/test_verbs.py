@@ -198,3 +198,11 @@ def test_decode_takes_what_encode_gives_and_score_joins_two_answers(rows):
     np.testing.assert_allclose(
         run.score(rows)[:, :2], np.stack([run.log_prob(rows), run.anomaly_score(rows)], 1), rtol=1e-5
     )
+
+
+def test_a_report_shows_the_users_images_only_if_asked(monkeypatch):
+    shown, images = [], np.random.randint(256, size=(40, 8, 8)).astype(np.uint8)
+    monkeypatch.setattr("pyro_tprior.run.plots.show_images", lambda axes, grid: shown.append(grid.reshape(-1, 1, 64)))
+    for asked in (False, True):
+        tp.train(images, epochs=1, out=f"run-{asked}", show_data=asked)
+        assert np.isclose(shown[-1], images.reshape(-1, 64) / 255).all(-1).any() == asked
