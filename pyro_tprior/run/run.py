@@ -281,6 +281,9 @@ class Run:
         write(result, Path(out))
         return len(result.values)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_answering": None}  # It holds generated code, and is made again when needed.
+
     def __repr__(self) -> str:
         return f"<Run: {self.config.prior}, {self.config.latent_dim} latents, {len(self._trained.history)} epochs>"
 

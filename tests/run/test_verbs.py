@@ -2,6 +2,7 @@
 
 import csv
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,7 @@ def test_replayed_single_rows_follow_gaps_and_changed_weights(rows):
         change()
         np.testing.assert_allclose([run.score(row[None])[0] for row in rows], run.score(rows), rtol=1e-3, atol=1e-3)
     assert all(each.replay for each in run._answers._replayed.values())
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(run)).score(rows), run.score(rows))
 
 
 def test_a_dataframe_comes_back_as_a_dataframe(frame):
