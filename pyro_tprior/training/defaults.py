@@ -20,7 +20,8 @@ from ..vae import VAE
 from .options import Config, flag
 from .parts import Parts, family_type, likelihood_type
 
-_HIDE_MAX_FEATURES, _LARGE_ROWS = 1000, 20_000
+_HIDE_MAX_FEATURES = 1000
+_FEW_ROWS, _LARGE_ROWS = 1000, 20_000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
 
@@ -54,6 +55,7 @@ def read_for(config: Config, parts: Parts, data: Any, data_dir: str | os.PathLik
 def resolve(config: Config, data: Dataset, parts: Parts) -> Config:
     chooser = _Chooser(config)
     likelihood = _choose_likelihood(chooser, data, parts)
+    _shrink_for_few_rows(chooser, data, parts)
     _choose_network(chooser, data)
     _choose_prior(chooser, parts, likelihood)
     _choose_objective(chooser, len(data))
@@ -98,6 +100,19 @@ def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelih
     has_scale = isinstance(part, type) and bool({"scale", "kwargs"} & {*inspect.signature(part).parameters})
     choose.default_if(has_scale, "noise_scale", "learned", f"to the {name} likelihood")
     return likelihood
+
+
+def _shrink_for_few_rows(choose: _Chooser, data: Dataset, parts: Parts) -> None:
+    """On a small table of mostly categories, the full model's samples lean toward the training rows."""
+    features, config = data.values.shape[1], choose.config
+    mostly_categories = sum(map(len, data.levels.values())) > 2 * (features - len(data.levels))
+    if len(data) < _FEW_ROWS and mostly_categories and config.likelihood == "columns":
+        choose.default("latent_dim", min(features, max(2, len(data) // 200)))
+        if config.network != "linear":
+            choose.default("hidden", 32)
+        if not (config.elbo or config.df == "amortized") and config.prior in (None, *PAPER_PRIORS) and not parts:
+            choose.default("elbo", "trace")
+            choose.default("components", 4)
 
 
 def _choose_network(choose: _Chooser, data: Dataset) -> None:
