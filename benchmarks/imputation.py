@@ -54,11 +54,11 @@ def miceforest(train, gappy):
     """With no mean matching, which adds noise, since this is about the best single guess."""
     from miceforest import ImputationKernel
 
-    together = pd.concat([train[:10_000], *gappy], ignore_index=True)
-    kernel = ImputationKernel(together, mean_match_candidates=0, save_all_iterations_data=False, random_state=0)
-    kernel.mice(2, verbosity=-1)
-    filled = kernel.complete_data()
-    return [filled[len(filled) - len(table) * (len(gappy) - i) :][: len(table)] for i, table in enumerate(gappy)]
+    for table in gappy:  # One at a time, or each would show it the cells that the other hides.
+        together = pd.concat([train[:10_000], table], ignore_index=True)
+        kernel = ImputationKernel(together, mean_match_candidates=0, save_all_iterations_data=False, random_state=0)
+        kernel.mice(2, verbosity=-1)
+        yield kernel.complete_data()[-len(table) :]
 
 
 def errors(filled, truth, hidden, train):
@@ -66,7 +66,7 @@ def errors(filled, truth, hidden, train):
     is_number = (train.dtypes != "category").to_numpy()
     numbers, words = train.columns[is_number], train.columns[~is_number]
     misses = np.abs(filled[numbers].to_numpy(float) - truth[numbers].to_numpy()) / train[numbers].std().to_numpy()
-    wrong = filled[words].astype(str).to_numpy() != truth[words].astype(str).to_numpy()
+    wrong = np.not_equal(*(np.char.lower(rows[words].to_numpy(str)) for rows in (filled, truth)))
     return misses[hidden[:, is_number]].mean(), wrong[hidden[:, ~is_number]].mean() if len(words) else np.nan
 
 

@@ -16,7 +16,7 @@ from .traces import bare, log_density, trace
 
 MAX_KEPT = 1024
 _PRIOR_SHARE = 0.25
-_MIN_EFFECTIVE, _CHAINS, _BURN_IN = 16, 16, 6
+_MIN_EFFECTIVE, _CHAINS, _BURN_IN = 32, 32, 6
 
 
 class Conditional(NamedTuple):
@@ -33,7 +33,7 @@ def condition(vae: VAE, x: Tensor, particles: int, hint: Tensor | None = None) -
     particles are then not moved, as moves would take them away from there.
     """
     sites, weights = _weighted_draws(vae, x, particles, True, hint)
-    guesses, poor = sites[vae.latent.name], _effective(weights) < (_MIN_EFFECTIVE if hint is None else 0)
+    guesses, poor = sites[vae.latent.name], _effective(weights) < (min(_MIN_EFFECTIVE, particles / 4) if hint is None else 0)
     if particles > MAX_KEPT:
         sites, weights = _resample(sites, weights, MAX_KEPT, True), weights.new_full((MAX_KEPT, len(x)), 1 / MAX_KEPT)
     # The moves have a stream of their own, or later noise would depend on whether any row needed them.
