@@ -56,6 +56,7 @@ def test_example(example, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_snippets(page):
+    matplotlib.use("agg")
     names = {"__name__": "manual"}
     for snippet in SNIPPET.findall(page.read_text()):
         exec(compile(snippet, str(page), "exec"), names)
