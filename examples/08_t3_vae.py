@@ -23,9 +23,11 @@ def mlp(inputs, outputs):
 
 
 class T3VAE(nn.Module):
-    def __init__(self, columns, latents, df=5.0, noise=0.5):
+    def __init__(self, columns, latents, df=20.0, noise=0.5):
         super().__init__()
         self.n, self.m, self.df, self.noise = columns, latents, df, noise
+        ratio = math.lgamma((df + columns) / 2) - math.lgamma(df / 2) + math.log((df - 2) / (df + columns - 2))
+        self.log_b = ratio - columns / 2 * math.log(df * math.pi * noise**2)
         self.latent = tp.MVTDiag("z", latents, df=df, extra_df=columns)
         self.encoder, self.decoder = mlp(columns, self.latent.num_inputs), mlp(latents, columns)
 
@@ -47,12 +49,17 @@ class T3VAE(nn.Module):
         decoded = poutine.trace(poutine.replay(model, guide_trace)).get_trace(x).nodes["x"]["fn"].loc
         posterior = guide_trace.nodes["z"]["fn"]
         variances, power = posterior.scale.square() * (df + n) / df, 1 / (df + n + m - 2)
-        log_b = math.lgamma((df + n) / 2) - math.lgamma(df / 2) - n / 2 * math.log(df * math.pi * self.noise**2)
-        log_b += math.log((df - 2) / (df + n - 2))
         error = (x - decoded).square().sum(-1) / self.noise**2
         size = posterior.loc.square().sum(-1) + df * variances.sum(-1) / (df + n - 2)
-        volume = df * (1 + m / (df + n - 2)) * (power * (2 * log_b + variances.log().sum(-1))).exp()
+        volume = df * (1 + m / (df + n - 2)) * (power * (2 * self.log_b + variances.log().sum(-1))).exp()
         return (error + size - volume).sum()
+
+    def sample(self, count):
+        """The loss pulls posteriors toward a narrower and lighter t than the prior, so z is drawn from that."""
+        df = self.df + self.n
+        scale = math.exp(self.log_b / (df - 2)) * math.sqrt(self.df / df)
+        z = tp.DiagMultivariateStudentT(df, torch.zeros(self.m), scale).sample((count,))
+        return poutine.condition(poutine.uncondition(self.model), {"z": z})(torch.zeros(count, self.n))
 
 
 def train_t3(data, steps=3000):
@@ -68,7 +75,7 @@ def train_t3(data, steps=3000):
 
     @torch.no_grad()
     def sample(count):
-        return poutine.uncondition(vae.model)(torch.zeros(count, x.size(1))).numpy() * spread + centre
+        return vae.sample(count).numpy() * spread + centre
 
     return sample
 

@@ -60,6 +60,8 @@ def test_snippets(page):
     names = {"__name__": "manual"}
     for snippet in SNIPPET.findall(page.read_text()):
         exec(compile(snippet, str(page), "exec"), names)
+    if "plt" in names:
+        names["plt"].close("all")
 
 
 def test_docstrings():

@@ -33,7 +33,10 @@ def condition(vae: VAE, x: Tensor, particles: int, hint: Tensor | None = None) -
     particles are then not moved, as moves would take them away from there.
     """
     sites, weights = _weighted_draws(vae, x, particles, True, hint)
-    guesses, poor = sites[vae.latent.name], _effective(weights) < (min(_MIN_EFFECTIVE, particles / 4) if hint is None else 0)
+    guesses, poor = (
+        sites[vae.latent.name],
+        _effective(weights) < (min(_MIN_EFFECTIVE, particles / 4) if hint is None else 0),
+    )
     if particles > MAX_KEPT:
         sites, weights = _resample(sites, weights, MAX_KEPT, True), weights.new_full((MAX_KEPT, len(x)), 1 / MAX_KEPT)
     # The moves have a stream of their own, or later noise would depend on whether any row needed them.

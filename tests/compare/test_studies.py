@@ -73,7 +73,9 @@ def test_reproduce_ovals(cli):
     sizes = {(r["request"]["bias"], r["measures"]["parameters"]) for r in records if "sigma" in r["name"]}
     assert sizes == {(True, 18), (False, 12)}
     left_to_defaults = {name for record in records for name, value in record["resolved"].items() if value is not None}
-    assert left_to_defaults == {"prior"}  # The name of the class that stands for the second reading of σ.
+    assert left_to_defaults - {"show_data"} == {
+        "prior"
+    }  # The name of the class that stands for the second reading of σ.
 
 
 def test_reproduce_omniglot(cli, monkeypatch):
