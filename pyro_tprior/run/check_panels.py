@@ -59,5 +59,8 @@ def _quantiles(axes: Axes, check: Check) -> None:
 def _against(axes: Axes, pairs: np.ndarray, title: str) -> None:
     if len(pairs):
         scatter(axes, pairs, s=12, color=COLOURS[0])
-        axes.axline((0, 0), slope=1, color=GREY, linewidth=1, zorder=0)
+        ends = min(0, pairs.min()), max(0.3, pairs.max())  # A closer view would make noise look like a misfit.
+        axes.plot(ends, ends, color=GREY, linewidth=1, zorder=0)
+    else:
+        axes.text(0.5, 0.5, "The table has no such pair.", color=GREY, ha="center")
     label(axes, title, "real", "samples")
