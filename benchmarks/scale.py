@@ -52,7 +52,9 @@ def by_rows(folder, files, particles):
     for suffix, rows in files:
         data, run = folder / f"{rows}.{suffix}", folder / f"run-{rows}-{suffix}"
         write(data, rows)
-        train = run_command("train", data, "--epochs", 1, "--batch-size", 512, "--quiet", "--out", run)
+        train = run_command(
+            "train", data, "--epochs", 1, "--batch-size", 512, "--likelihood", "student-t", "--quiet", "--out", run
+        )
         score = run_command("score", run, data, "--particles", particles, "-o", folder / f"scores.{suffix}")
         epoch = pd.read_csv(run / "history.csv").seconds[0]
         print_row(suffix, f"{rows:,}", epoch, train[0], max(train[1]), score[0], max(score[1]))

@@ -50,7 +50,7 @@ def main(limit):
             tp.train(table(5000, columns), epochs=20, decay=20).save(folder)
             run, loading = tp.load(folder), seconds(lambda folder=folder: tp.load(folder), 3)
         print_title(
-            f"Milliseconds, {columns} columns (`load`: {1e3 * loading:.0f})", "verb", *(f"{n:,} rows" for n in SIZES)
+            f"Milliseconds, {columns} columns (`load`: {1e3 * loading:.0f})", "verb", *(f"{n:,}" for n in SIZES)
         )
         for name, verb in verbs(run, table(5000, columns).c0.quantile(0.01)).items():
             cells, expected = [], 0

@@ -80,15 +80,22 @@ def log_likelihood(z, x):
     size = jnp.sqrt((4 + (z * z).sum(-1, keepdims=True)) / (4 + dim))
     outputs = network(numpyro.param("decoder", decoder), jnp.concatenate([z / size, 1 / size - 1], -1))
     loc, log_scale, logits = jnp.split(outputs, [numbers, 2 * numbers], -1)
-    scale = jnp.exp(log_scale + numpyro.param("power", jnp.ones(numbers)) * jnp.log(size) - 0.7) + 0.01
+    scale = (
+        jnp.exp(
+            log_scale + numpyro.param("power", jnp.ones(numbers)) * jnp.log(size) - 0.7,
+        )
+        + 0.01
+    )
     stretch, bend, cells = positive("stretch", numbers, 8, 1.5), positive("bend", numbers, 5, 2), jnp.nan_to_num(x)
     light = 2 * jax.nn.sigmoid(numpyro.param("lightness", jnp.full(numbers, -0.6)))
     below, above = jnp.split(jnp.maximum(x[:, features:], 0.005), 2, -1) if x.shape[1] > features else (0.005, 0.005)
-    start, end = (
-        bend / light * jnp.sinh(light * jnp.arcsinh((stretch * jnp.sinh(score / stretch) - loc * size) / scale / bend))
-        for score in (cells[:, :numbers] - below, cells[:, :numbers] + above)
-    )
-    masses = log_sigmoid(end) + log_sigmoid(-start) + jnp.log(-jnp.expm1(jnp.minimum(start - end, -1e-10)))
+
+    def logit_cdf(score):
+        angle = light * jnp.arcsinh((stretch * jnp.sinh(score / stretch) - loc * size) / scale / bend)
+        return bend / light * jnp.sinh(jnp.clip(angle, -25, 25))
+
+    start, end = logit_cdf(cells[:, :numbers] - below), logit_cdf(cells[:, :numbers] + above)
+    masses = log_sigmoid(end) + log_sigmoid(-start) + jnp.log(-jnp.expm1(jnp.clip(start - end, -50, -1e-10)))
     logits = jnp.clip(logits, -25, 25)
     chosen = jnp.take_along_axis(logits, cells[:, numbers:features].astype(int) + starts, -1)
     terms = jnp.concatenate([masses - jnp.log(below + above), chosen - jnp.log(jnp.exp(logits) @ membership)], -1)
@@ -107,6 +114,7 @@ def guide(x):
     flags = jnp.zeros((len(x), classes)).at[index].set(1.0 - missing[:, numbers:])
     inputs = jnp.concatenate([cells[:, :numbers] / 2, missing[:, :numbers], flags], -1)
     loc, scale, gain = jnp.split(network(numpyro.param("encoder", encoder), inputs), [dim, 2 * dim], -1)
+    gain = jnp.clip(gain, -12, 12)
     df = positive("df", (), 8.1, 2.1) + config["extra_df"]
     with numpyro.plate("data", len(x)):
         numpyro.sample("z", DiagonalT(df, loc * jnp.exp(gain), softplus(scale - 1) * jnp.exp(gain) + 1e-4))
@@ -123,7 +131,7 @@ def step(state, index_and_key):
     index, key = index_and_key
     uniform = jax.random.uniform(key, (len(index), 1 + features))
     hidden = jnp.pad(uniform[:, 1:] < 0.5 - uniform[:, :1], [(0, 0), (0, rows.shape[1] - features)])
-    return svi.update(state, jnp.where(hidden, jnp.nan, training[index]))
+    return svi.stable_update(state, jnp.where(hidden, jnp.nan, training[index]))
 
 
 @jax.jit

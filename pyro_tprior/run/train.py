@@ -21,13 +21,13 @@ from ..training.batches import Rows
 from ..training.building import build
 from ..training.convergence import shortfall
 from ..training.defaults import read_for, resolve
-from ..training.devices import choose_device
+from ..training.devices import choose_device, threads
 from ..training.interrupts import leave
 from ..training.limits import check_memory
 from ..training.loop import Trainer
 from ..training.options import Config, Options, listing
 from ..training.ranks import Ranks
-from ..training.steps import choose_mode
+from ..training.steps import choose_mode, threads_for
 from . import detecting, folder, resuming
 from .answering import Answers
 from .calibrating import calibrate
@@ -80,7 +80,7 @@ def train(
     own_parts = parts.take_parts(given := dict[str, Any](options))
     given = Config.parse(given)
     target = None if out is None or out is NUMBERED else RunFolder(out)
-    with Ranks(choose_device(given.get("device", "auto"))) as ranks, ExitStack() as lock:
+    with Ranks(choose_device(given.get("device", "auto"))) as ranks, ExitStack() as held:
         if saved := ranks.from_first(partial(resuming.saved_record, target, resume)):
             own_parts = parts.recover(saved.parts, own_parts)
             record, dataset = resuming.continued(saved, given, data, data_dir)
@@ -107,7 +107,7 @@ def train(
         if out is NUMBERED:
             stem = NUMBERED.with_name(f"{folder.bare_name(dataset.name)}-{config.prior}")
             target = ranks.from_first(lambda: RunFolder.numbered(stem))
-        if target and (state := ranks.from_first(partial(resuming.claim, target, record, saved is not None, lock))):
+        if target and (state := ranks.from_first(partial(resuming.claim, target, record, saved is not None, held))):
             trainer.restore(*state)
         with vae.masking(dataset.survey.has_missing or bool(config.hide)):
             save = partial(target.write_state, folder.CHECKPOINT, record) if target else None
@@ -115,6 +115,7 @@ def train(
         trained = Trained(vae, trainer.progress.history, trainer.progress.best_epoch)
         failure = f"the loss stopped being finite in epoch {len(trained.history) + 1}" if trainer.diverged else None
         if ranks.is_first:
+            held.enter_context(threads(threads_for(vae, config)))
             failure = _finish(record, trained, dataset, split, target, not (trainer.signal or failure)) or failure
     with ONE_AT_A_TIME:
         vae.publish()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import torch
+from threadpoolctl import threadpool_limits
 
 # psutil sees the whole machine, and not a container's limit under either version of cgroups.
 _CGROUP_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -40,7 +41,8 @@ def threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
-        yield
+        with threadpool_limits(count, "blas"):  # NumPy's and SciPy's own threads.
+            yield
     finally:
         torch.set_num_threads(before)
 
