@@ -79,6 +79,10 @@ class Dataset:
         values = spool(self.values[rows[start : start + step]] for start in range(0, len(rows), step))
         return replace(self, values=values, table=None, test=None)
 
+    def evenly_spaced(self, count: int) -> "Dataset":
+        """Exactly `count` rows, from the first to the last."""
+        return self.subset(np.linspace(0, len(self) - 1, count).astype(int))
+
     def split(self, share: float, seed: int) -> Split:
         """Holds out a `share` of the rows. Those with no observed cell are in neither part."""
         rows = np.delete(np.arange(len(self)), self.survey.empty_rows)

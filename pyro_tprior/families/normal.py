@@ -23,10 +23,7 @@ class NormalFamily(Family):
 class MVNDiag(NormalFamily):
     """Prior N(0, I) and posterior N(μ, diag σ²): the standard VAE.
 
-    Args:
-        name: The sample site's name.
-        dim: The size of the latent vector.
-        prior_scale: The prior's scale in every coordinate.
+    It takes `Family`'s arguments.
 
     Example:
         >>> latent = MVNDiag("z", dim=3)
@@ -42,10 +39,7 @@ class MVNDiag(NormalFamily):
 class MVNFull(NormalFamily):
     """Prior N(0, I) and posterior N(μ, L Lᵀ).
 
-    Args:
-        name: The sample site's name.
-        dim: The size of the latent vector.
-        prior_scale: The prior's scale in every coordinate.
+    It takes `Family`'s arguments.
 
     Example:
         >>> latent = MVNFull("z", dim=3)

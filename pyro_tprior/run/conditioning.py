@@ -77,15 +77,17 @@ def _draws(answers: Answers, x: Tensor, count: int, particles: int, noise: bool)
 
 def _check_support(answers: Answers, row: np.ndarray, training_rows: int) -> None:
     """Each given cell must be possible by itself, and beside the others."""
-    alone = answers.schema.marginal_surprise(row) if isinstance(answers.schema, ColumnSchema) else None
-    together = np.zeros_like(row)
-    if alone is None or np.count_nonzero(~np.isnan(row)) > 1:
-        together = explain(answers, Dataset("the condition", row, row.shape[1:]), conditional.MAX_KEPT).values
-    alone, together = np.nan_to_num(0.0 * row if alone is None else alone)[0], np.nan_to_num(together)[0]
+    schema, several = answers.schema, np.count_nonzero(~np.isnan(row)) > 1
+    alone = together = np.zeros(row.shape[1])
+    if isinstance(schema, ColumnSchema):
+        alone = schema.marginal_surprise(row)[0]
+    if several or not isinstance(schema, ColumnSchema):
+        condition = Dataset("the condition", row, row.shape[1:])
+        together = np.nan_to_num(explain(answers, condition, conditional.MAX_KEPT).values[0])
     is_rare_alone = alone.max() > math.log(2 * training_rows)
-    index = int(np.argmax(alone if is_rare_alone else together))
-    nats = (alone if is_rare_alone else together)[index]
-    others = " beside the other given cells" if not is_rare_alone and np.count_nonzero(~np.isnan(row)) > 1 else ""
+    surprises = alone if is_rare_alone else together
+    index, nats = int(surprises.argmax()), surprises.max()
+    others = " beside the other given cells" if several and not is_rare_alone else ""
     name = column_names(answers.schema)[index]
     chance = f"the model gives so extreme a value of {name!r}{others} a chance of about {math.exp(-nats):.0e}"
     if alone.max() > _IMPOSSIBLE or together.max() > 2 * _IMPOSSIBLE:  # The second is an estimate that errs high.

@@ -30,7 +30,7 @@ def fit(answers: Answers, training: Dataset, validation: Dataset | None) -> dict
     with answers.evaluating():
         fitted = Detector.fit(as_numbers(training.values, schema), schema.level_counts).tensors()
     count = min(len(training), _USUAL_MAX_ROWS, max(_USUAL_MIN_ROWS, _USUAL_CELLS // schema.features))
-    few = training.subset(np.linspace(0, len(training) - 1, count).astype(int))
+    few = training.evenly_spaced(count)
     numbers = schema.numbers if isinstance(schema, ColumnSchema) else schema.features
     x = schema.encode(few.values, torch.device("cpu"))[0][:, :numbers].nan_to_num(0.0)
     fitted["pattern.range"] = (
@@ -40,9 +40,8 @@ def fit(answers: Answers, training: Dataset, validation: Dataset | None) -> dict
     scores = np.empty(0)
     if validation:
         surprises = _surprises(answers, validation, fitted)
-        fitted["pattern.usual"][0] = torch.from_numpy(surprises).nanquantile(
-            0.5
-        )  # Training rows fit better than new ones will.
+        # Training rows fit better than new ones will, so the median is that of the held-out rows.
+        fitted["pattern.usual"][0] = torch.from_numpy(surprises).nanquantile(0.5)
         scores = _distances(answers, validation, fitted) + _pattern(surprises, fitted)
     return fitted | {"held_out_scores": torch.from_numpy(np.sort(scores))}
 

@@ -24,7 +24,7 @@ _ROWS, _IMAGES = 1000, 6
 def draw_report(record: Record, trained: Trained, held_out: Dataset, check: Check | None, path: Path) -> None:
     """The user's own rows and images are not shown, so that the folder can be shared."""
     config, answers = record.config, Answers(trained.vae, record.schema, trained.fitted)
-    shown = held_out.subset(np.linspace(0, len(held_out) - 1, min(len(held_out), _ROWS)).astype(int))
+    shown = held_out.evenly_spaced(min(len(held_out), _ROWS))
     figure = Figure(figsize=(11, 15 if check else 8))
     layout = {
         "hspace": 0.35,
@@ -87,7 +87,7 @@ def _samples(axes: Axes, answers: Answers) -> None:
 
 
 def _images(axes: Axes, answers: Answers, data: Dataset, split: str) -> None:
-    few = data.subset(np.linspace(0, len(data) - 1, 2 * _IMAGES).astype(int))
+    few = data.evenly_spaced(2 * _IMAGES)
     pairs = np.stack([few.values, answers.reconstruct(few).values]) / answers.schema.scale[0]
     images = answers.schema.as_images(torch.from_numpy(pairs)).unflatten(0, (2, 2, _IMAGES))
     plots.show_images(axes, images.transpose(0, 1).flatten(0, 1).nan_to_num(0.5).numpy())

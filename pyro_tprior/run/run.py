@@ -204,10 +204,10 @@ class Run:
         if self.schema.has_ssim:
             raise ValueError("a check is for tables. For images, look at `sample` and `evaluate`")
         self._check_target(x, out)
-        data = self._record.read(x, reading.get("data_dir")) if x is None else self._read(x, reading)
+        data = self._given_or_own(x, reading)
         check = self._answers.check(data)
         check.detection = checking.detection(check.real, check.samples, check.levels)
-        if (own := self._training_data(data)) and self.config.validation:
+        if self.config.validation and (own := self._training_data(data)):
             split = own.split(self.config.validation, self.config.seed)
             parts = (as_numbers(own.values[np.sort(rows[: checking.MAX_ROWS])], self.schema) for rows in split)
             training, others = (part.numpy() for part in parts)
@@ -220,7 +220,7 @@ class Run:
 
     def evaluate(self, x: Any = None, **reading: Unpack[Reading]) -> dict[str, Any]:
         """The ELBO, the RMSE and, for images, SSIM: on `x`, or else on the rows held out from training."""
-        name, data = "given", self._record.read(x, reading.get("data_dir")) if x is None else self._read(x, reading)
+        name, data = "given", self._given_or_own(x, reading)
         if x is None and data.test is None and not self._record.was_trained_on(data):
             raise ValueError(f"{data.name} has changed since training, so its held-out rows are unknown: name the data")
         if x is None or is_built_in(x):
@@ -254,6 +254,9 @@ class Run:
             if self._record.was_trained_on(found := self._record.read(None, None)):
                 return found
         return None
+
+    def _given_or_own(self, x: Any, reading: Reading) -> Dataset:
+        return self._record.read(None, reading.get("data_dir")) if x is None else self._read(x, reading)
 
     def _read(self, x: Any, reading: Reading) -> Dataset:
         if unknown := reading.keys() - Reading.__annotations__.keys():

@@ -173,8 +173,10 @@ def _blow_up(record: Record, trained: Trained, dataset: Dataset, held: Dataset) 
     if record.config.likelihood == "columns":
         loss = trained.history[trained.best_epoch - 1]["loss"] / record.schema.features
         return f"training blew up, to a loss of {loss:.3g} nats a cell" if loss > _MAX_CELL_LOSS else None
+    if record.schema.pixels:
+        return None
     rmse = Answers(trained.vae, record.schema).evaluate(held.subset(np.arange(min(len(held), 32))), draws=1)["rmse"]
-    if not record.schema.pixels and rmse > _MAX_MISS * (extent := dataset.survey.high - dataset.survey.low) > 0:
+    if rmse > _MAX_MISS * (extent := dataset.survey.high - dataset.survey.low) > 0:
         return f"training blew up: reconstructions miss by {rmse:.3g}, and the data's whole range is {extent:.3g}"
     return None
 

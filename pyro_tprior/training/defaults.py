@@ -67,16 +67,20 @@ def _names_columns(config: Config) -> bool:
     return config.likelihood == "columns" or config.scaling == "margins"
 
 
+def _asks_for_images(config: Config) -> bool:
+    return config.network == "conv" or bool(config.jitter)
+
+
 def _may_model_columns(config: Config, parts: Parts) -> bool:
     """Whatever presumes one scaled number for each column keeps that model."""
     own = parts.keys() & {"encoder", "decoder", "likelihood"} or parts.get("vae", VAE).model is not VAE.model
-    named = config.likelihood or config.scaling or config.noise_scale or config.jitter or config.network == "conv"
+    named = config.likelihood or config.scaling or config.noise_scale or _asks_for_images(config)
     return _names_columns(config) or not (own or named)
 
 
 def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelihood:
     low, high = data.survey.low, data.survey.high
-    picture = holds_pictures(data, choose.config.network == "conv" or bool(choose.config.jitter))
+    picture = holds_pictures(data, _asks_for_images(choose.config))
     unit, whole = low >= 0 and high <= 1, _is_whole(data)
     in_bytes = (whole and low >= 0 and high <= 255) or is_deep(data)
     bright = data.from_images or DIMMEST_BYTE <= high <= 255
@@ -84,7 +88,7 @@ def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelih
     is_table = data.columns or not (picture or looks_like_pixels or data.name in BUILT_IN)
     if _names_columns(choose.config) or (is_table and _may_model_columns(choose.config, parts)):
         pair = choose.default("likelihood", "columns"), choose.default("scaling", "margins")
-        if pair != ("columns", "margins") or choose.config.jitter or choose.config.network == "conv":
+        if pair != ("columns", "margins") or _asks_for_images(choose.config):
             raise ValueError("--likelihood columns and --scaling margins go together, and not with conv or --jitter")
     scaled_otherwise = choose.config.scaling in ("standard", "none") or choose.config.noise_scale
     name = choose.default("likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t")
@@ -117,8 +121,7 @@ def _shrink_for_few_rows(choose: _Chooser, data: Dataset, parts: Parts) -> None:
 
 def _choose_network(choose: _Chooser, data: Dataset) -> None:
     features, has_grid = data.values.shape[1], image_shape(data.shape) is not None
-    insisted = choose.config.network == "conv" or bool(choose.config.jitter)
-    picture = holds_pictures(data, insisted) and choose.config.scaling == "pixels"
+    picture = holds_pictures(data, _asks_for_images(choose.config)) and choose.config.scaling == "pixels"
     network = choose.default("network", "conv" if picture else "mlp")
     if network == "conv" and not has_grid:
         raise ValueError(f"--network conv needs images, but the rows of {data.name} have shape {data.shape}")
