@@ -1,36 +1,71 @@
-"""What people wait for: a whole default `train` from the command line, in a new process with no cache."""
+"""What people wait for: a whole default `train`, in a new process with no cache, beside NumPyro's same steps."""
 
+import json
+import subprocess
+import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 import numpy as np
 import pandas as pd
+import torch
 from commands import run_command
 from reporting import print_row, print_title
+
+import pyro_tprior as tp
+from pyro_tprior.data import read
+from pyro_tprior.training.building import build
+
+
+def python(*args):
+    """Its seconds, and what it printed."""
+    start = time.perf_counter()
+    printed = subprocess.check_output([sys.executable, *args])
+    return time.perf_counter() - start, printed
+
+
+def numpyro_run(run, file):
+    """Its seconds and last validation loss, for the model, the first weights and the steps that `run` had."""
+    data, schema, folder = read(file, run.schema), run.schema, Path(tempfile.mkdtemp(dir=file.parent))
+    training, validation = data.split(run.config.validation, run.config.seed)
+    rows = schema.encode(data.values[np.concatenate([validation, training])], torch.device("cpu"))[0]
+    np.save(folder / "rows.npy", rows.numpy())
+    np.savez(folder / "weights.npz", **build(run.config, schema, {}).state_dict())
+    sizes = {"numbers": schema.numbers, "classes": schema.class_counts, "validation_rows": len(validation)}
+    (folder / "config.json").write_text(json.dumps(asdict(run.config) | sizes | {"epochs": len(run.history)}))
+    seconds, loss = python(Path(__file__).parent / "contenders" / "numpyro_table.py", folder)
+    return seconds, float(loss)
 
 
 @click.command(help=__doc__)
 @click.option("--data-dir", envvar="PYRO_TPRIOR_DATA", required=True, help="Holds mixed/adult.csv.gz.")
 def main(data_dir):
-    rng, folder = np.random.default_rng(0), Path(tempfile.mkdtemp(prefix="pyro_tprior_whole_runs_"))
+    rng = np.random.default_rng(0)
     small = rng.standard_t(4, (5000, 5)) @ rng.normal(size=(5, 20)) + rng.standard_t(4, (5000, 20))
     tables = {
         "5,000 x 20": pd.DataFrame(small).add_prefix("c"),
         "half of adult": pd.read_csv(Path(data_dir, "mixed", "adult.csv.gz")).sample(frac=0.5, random_state=0),
     }
-    print_title("Seconds", "table", "default", "--compile off", "two at once", "peak MB")
-    for index, (name, table) in enumerate(tables.items()):
-        table.to_csv(file := folder / f"{index}.csv", index=False)
+    times = "the command", "`tp.train`", "`--compile off`", "NumPyro", "two commands at once"
+    print_title("Seconds", "table", *times, "peak MB", "validation loss: ours / NumPyro's")
+    for name, table in tables.items():
+        with tempfile.TemporaryDirectory() as folder:
+            table.to_csv(file := Path(folder, "table.csv"), index=False)
 
-        def train(out, *options, file=file):
-            return run_command("train", file, "--quiet", "--out", folder / f"{file.stem}-{out}", *options)
+            def train(out, *options, file=file):
+                return run_command("train", file, "--quiet", "--out", file.with_name(out), *options)
 
-        (seconds, memory), (plain, _) = train("alone"), train("plain", "--compile", "off")
-        with ThreadPoolExecutor(2) as pool:
-            shared = max(each for each, _ in pool.map(train, ["first", "second"]))
-        print_row(name, seconds, plain, shared, max(memory))
+            (seconds, memory), (plain, _) = train("alone"), train("plain", "--compile", "off")
+            in_python, _ = python("-c", "import sys, pyro_tprior as tp; tp.train(sys.argv[1])", file)
+            peer, loss = numpyro_run(run := tp.load(file.with_name("alone")), file)
+            with ThreadPoolExecutor(2) as pool:
+                shared = max(each for each, _ in pool.map(train, ["first", "second"]))
+            losses = f"{run.history.validation_loss.iloc[-1]:.2f} / {loss:.2f}"
+            print_row(name, seconds, in_python, plain, peer, shared, max(memory), losses)
 
 
 if __name__ == "__main__":

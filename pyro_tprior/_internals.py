@@ -1,5 +1,6 @@
 """Every call to a private part of torch or Pyro. tests/test_internals.py pins what each one does."""
 
+import logging
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -47,6 +48,8 @@ check_factorisation = torch.ops.aten._linalg_check_errors.default
 read_scalar = torch.ops.aten._local_scalar_dense.default
 unsafe_view = torch.ops.aten._unsafe_view.default
 convert = torch.ops.aten._to_copy.default
+draw_gamma = torch.ops.aten._standard_gamma.default
+adam_kernel = torch.ops.aten._fused_adam_.tensor_lr
 add_each = torch._foreach_add_
 zero_each = torch._foreach_zero_
 
@@ -177,8 +180,13 @@ class OperatorMode(TorchDispatchMode):
         return False  # True would import the compiler, which takes seconds.
 
 
-def written_arguments(op: Any, args: tuple, kwargs: dict) -> list[Tensor]:
-    """The tensors that an operator changes in place."""
+def is_intercepted() -> bool:
+    """Whether something must see each operator: a mode, such as a recorder, or one of `torch.func`'s transforms."""
+    return bool(torch._C._len_torch_dispatch_stack()) or torch._C._are_functorch_transforms_active()
+
+
+def written_arguments(op: Any, args: tuple, kwargs: dict, kind: type = Tensor) -> list[Any]:
+    """The tensors, or whatever stands for them, that an operator changes in place."""
     if not _may_write(op):
         return []
     schema = op._schema
@@ -186,7 +194,7 @@ def written_arguments(op: Any, args: tuple, kwargs: dict) -> list[Tensor]:
     names = [a.name for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write]
     if named.get("training") and schema.name.endswith("batch_norm"):
         names += ["running_mean", "running_var"]  # Its schema does not admit to these.
-    return [leaf for leaf in flatten([named.get(name) for name in names])[0] if isinstance(leaf, Tensor)]
+    return [leaf for leaf in flatten([named.get(name) for name in names])[0] if isinstance(leaf, kind)]
 
 
 @cache
@@ -199,6 +207,18 @@ def bindings(op: Any) -> list[Callable]:
     homes = [getattr(torch._C, name) for name in ("TensorBase", "_VariableFunctions", "_nn", "_linalg", "_special")]
     found = (getattr(home, op.overloadpacket.__name__, None) for home in homes)
     return [function for function in found if callable(function) and op.namespace == "aten"]
+
+
+@cache
+def out_variant(op: Any) -> tuple[Any, str] | None:
+    """The overload that writes the same result into a given tensor, and that argument's name."""
+    wanted = [(each.name, str(each.type)) for each in op._schema.arguments]
+    for name in op.overloadpacket.overloads():
+        other = getattr(op.overloadpacket, name)
+        given = other._schema.arguments
+        if given and given[-1].is_out and [(each.name, str(each.type)) for each in given[:-1]] == wanted:
+            return None if torch.Tag.generated in other.tags else (other, given[-1].name)  # Those only copy.
+    return None
 
 
 def unwrapped(op: Any) -> Callable:
@@ -258,22 +278,31 @@ def without_overrides() -> AbstractContextManager:
     return torch._C.DisableTorchFunction()
 
 
-def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:
+def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], on_cpu: bool) -> Callable[..., Sequence[Tensor]]:
     """Fuse a graph into C++ or Triton kernels that draw the same random numbers as plain torch."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from torch._inductor import compile
+    options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
+    for_cpu = {"cpp_wrapper": True, "cpp.enable_floating_point_contract_flag": "fast", "cpp.min_chunk_size": 2048}
+    notes = logging.getLogger("torch._inductor.ir")  # It names each operator that it calls through the dispatcher.
+    was_disabled, notes.disabled = notes.disabled, True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            from torch._inductor import compile
 
-        options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
-        return compile(graph, list(inputs), options)  # type: ignore
+            return compile(graph, list(inputs), options | for_cpu if on_cpu else options)  # type: ignore
+    finally:
+        notes.disabled = was_disabled
 
 
-def has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+def has_amx() -> bool:
+    return torch.cpu._is_amx_tile_supported()
 
 
-def onednn_addmm(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(left, right.t(), bias, "none", [], "")
+def set_product_precision(precision: str) -> str:
+    """Set `torch.backends.mkldnn.matmul.fp32_precision`, without its Python layers, and give the old value."""
+    before = torch._C._get_fp32_precision_getter("mkldnn", "matmul")
+    torch._C._set_fp32_precision_setter("mkldnn", "matmul", precision)
+    return before
 
 
 def fused_adam(members: Sequence[tuple], options: dict[str, Any], divisor: Tensor | None = None) -> None:

@@ -1,5 +1,8 @@
 """Modules own their tensors, and Pyro's param store mirrors them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import pyro
@@ -17,6 +20,7 @@ Module = TypeVar("Module", bound=nn.Module)
 _published = WeakIdKeyDictionary()
 # An attribute of those tensors. It is saved with them, so that they are known again in a checkpoint.
 _MARK = "published_by_pyro_tprior"
+_shown: ContextVar[set[nn.Module] | None] = ContextVar("shown", default=None)
 
 
 class BoundedParam(nn.Module):
@@ -61,7 +65,8 @@ class PublishedModule(nn.Module):
         Under a Pyro handler, the model first takes the values of a checkpoint that was loaded into the store.
         Called on its own, as `train` and `load` call it, it keeps its values.
         """
-        _publish_all("tprior", self, resumes=bool(internals.handlers()))
+        if needs_publishing(self):
+            _publish_all("tprior", self, resumes=bool(internals.handlers()))
 
     def __getstate__(self) -> dict[str, Any]:
         for weight in self.parameters():
@@ -87,6 +92,25 @@ def module(name: str, network: Module) -> Module:
     """
     _publish_all(name, network, resumes=True)
     return network
+
+
+@contextmanager
+def publishing_once() -> Iterator[None]:
+    """For traces that train nothing, and so need not list the weights, which takes longer than a small pass."""
+    token = _shown.set(set())
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+def needs_publishing(network: nn.Module) -> bool:
+    """Always, but for a second time under `publishing_once`."""
+    if (shown := _shown.get()) is None:
+        return True
+    is_new = network not in shown
+    shown.add(network)
+    return is_new
 
 
 def _publish_all(name: str, network: nn.Module, resumes: bool) -> None:

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from pyro_tprior.cli import main
 from pyro_tprior.compiled import replay
+from pyro_tprior.compiled.step import WholeStep
 
 # The tests run side by side, a core each.
 torch.set_num_threads(1)
@@ -51,6 +52,7 @@ def rows():
 def unfused(monkeypatch):
     """`compile="on"` without the wait for Inductor."""
     monkeypatch.setattr(replay, "fused", replay.traced)
+    monkeypatch.setattr(WholeStep, "fused", lambda self, count: lambda *batches: [*map(self.traced, batches)])
 
 
 @pytest.fixture

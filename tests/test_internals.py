@@ -74,11 +74,25 @@ def test_fused_adam_with_a_divisor_equals_torchs_with_clipping(rate):
     torch.testing.assert_close(ours, theirs.detach())
 
 
-@pytest.mark.skipif(not internals.has_onednn(), reason="no oneDNN")
-def test_onednn_product():
-    bias, left, right = torch.randn(5), torch.randn(3, 4), torch.randn(4, 5)
-    for layout in (right, right.t().contiguous().t()):
-        torch.testing.assert_close(internals.onednn_addmm(bias, left, layout), left @ right + bias)
+def test_the_precision_of_products_is_torchs_setting():
+    before = internals.set_product_precision("bf16")
+    assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+    assert internals.set_product_precision(before) == "bf16" != torch.backends.mkldnn.matmul.fp32_precision
+
+
+def test_out_variants():
+    aten = torch.ops.aten
+    assert internals.out_variant(aten.sum.dim_IntList) == (aten.sum.IntList_out, "out")
+    assert internals.out_variant(aten.silu_backward.default) == (aten.silu_backward.grad_input, "grad_input")
+    assert internals.out_variant(aten.clone.default) is None
+
+
+def test_modes_and_transforms_intercept():
+    seen = [internals.is_intercepted()]
+    with internals.OperatorMode():
+        seen.append(internals.is_intercepted())
+    torch.func.grad(lambda x: seen.append(internals.is_intercepted()) or x)(torch.ones(()))
+    assert seen == [False, True, True]
 
 
 def test_settings_follow_validation():

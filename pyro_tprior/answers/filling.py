@@ -22,9 +22,7 @@ def impute(vae: VAE, x: Tensor, particles: int) -> Tensor:
         shares = weights.expand(-1, *missing.shape)[:, missing].repeat(_NOISE_DRAWS, 1) / _NOISE_DRAWS
         return guesses.masked_scatter(missing, _median_of_draws(values, shares))
     rows, columns = missing[:, : cells.count].nonzero(as_tuple=True)
-    loc, scale, *shapes = cells.numbers
-    gaps = WarpedLogistic(loc[:, rows, columns], scale[:, rows, columns], *(each[columns] for each in shapes))
-    guesses[rows, columns] = _median_of_mixture(gaps, weights[:, rows, 0])
+    guesses[rows, columns] = _median_of_mixture(cells.numbers.part(rows, columns), weights[:, rows, 0])
     for position, probs in enumerate(cells.class_probs(), cells.count):
         guesses[:, position] = (weights * probs[..., :-1]).sum(0).argmax(-1)
     return guesses

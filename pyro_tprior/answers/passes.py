@@ -8,7 +8,7 @@ from ..vae import VAE
 
 # Passes of about this size stay near the CPU's cache; a GPU wants larger ones.
 _PASS_BYTES = {"cpu": 2**26, "cuda": 2**30}
-_MIN_ROWS = 4
+_MIN_ROWS, _ANSWER_PASSES = 4, 4
 
 
 def draws_at_once(vae: VAE, device: torch.device) -> int:
@@ -16,9 +16,14 @@ def draws_at_once(vae: VAE, device: torch.device) -> int:
     return max(1, _PASS_BYTES[device.type] // (_MIN_ROWS * draw_bytes(vae)))
 
 
-def rows_at_once(vae: VAE, particles: int = 1) -> int:
+def rows_at_once(vae: VAE, particles: int = 1, passes: int = 1) -> int:
     device = next(vae.parameters()).device
-    return max(1, _PASS_BYTES[device.type] // (particles * draw_bytes(vae) + posterior_bytes(vae, device)))
+    return max(1, passes * _PASS_BYTES[device.type] // (particles * draw_bytes(vae) + posterior_bytes(vae, device)))
+
+
+def rows_answered_at_once(vae: VAE, particles: int) -> int:
+    """An answer keeps few gradients, and runs so many traces that on the CPU larger passes are quicker."""
+    return rows_at_once(vae, particles, _ANSWER_PASSES if next(vae.parameters()).is_cpu else 1)
 
 
 def draw_bytes(vae: VAE) -> int:

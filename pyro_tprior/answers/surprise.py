@@ -1,6 +1,7 @@
 """How surprising each cell is, given the rest of its row."""
 
 import math
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -26,11 +27,11 @@ def explain(vae: VAE, x: Tensor, particles: int) -> Tensor:
         if not values[:, chosen].isnan().all():
             with rewinding(x.device):
                 given = condition(vae, x.masked_fill(hidden, math.nan), particles, hint=x)
-            surprises[:, chosen] = _surprise(vae, given, values)[:, chosen]
+            surprises[:, chosen] = _surprise(vae, given, values, chosen)
     return surprises.clamp(min=0).masked_fill(values.isnan(), math.nan)
 
 
-def _surprise(vae: VAE, given: Conditional, values: Tensor) -> Tensor:
+def _surprise(vae: VAE, given: Conditional, values: Tensor, chosen: Tensor) -> Tensor:
     cells, weights = given
 
     def mixed(log_probs: Tensor) -> Tensor:
@@ -43,10 +44,11 @@ def _surprise(vae: VAE, given: Conditional, values: Tensor) -> Tensor:
         usual = (
             usual.round() if cells.support.is_discrete or isinstance(cells, torch.distributions.Bernoulli) else usual
         )
-        return mixed(cells.log_prob(usual)) - mixed(cells.log_prob(values))
-    lower, upper = (cells.numbers.logit_cdf(end) for end in cells.interval(values))
+        return mixed(cells.log_prob(usual)[..., chosen]) - mixed(cells.log_prob(values)[..., chosen])
+    numbers = chosen[: cells.count]
+    lower, upper = (cells.numbers.part(numbers).logit_cdf(end[:, numbers]) for end in cells.interval(values))
     tails = [math.log(2) + torch.minimum(mixed(logsigmoid(upper)), mixed(logsigmoid(-lower)))]
-    for position, each in enumerate(cells.class_probs(), cells.count):
+    for position, each in compress(enumerate(cells.class_probs(), cells.count), chosen[cells.count :].tolist()):
         probs = (weights * each).sum(0)
         no_likelier = probs <= probs.gather(1, values[:, position, None].long())
         tails.append((probs * no_likelier).sum(1, keepdim=True).log())

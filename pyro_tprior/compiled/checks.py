@@ -47,7 +47,7 @@ def read_at_once(graph: Graph) -> Graph:
             simple = bool(sources) and not any(source.mutable for source in sources)
             if simple and part.op is aten.eq.Tensor and part.args[0] is part.args[1]:
                 key: tuple = (aten.equal.default, _elements(part.args[0]))
-            elif simple and part.op in _BOUNDS and part.args[1] in (0, 1) and _count(part) > 0:
+            elif simple and part.op in _BOUNDS and part.args[1] in (0, 1) and part.elements > 0:
                 key = (part.op, _elements(part.args[0]), part.args[1])
             else:
                 key = (aten.all.default, part)
@@ -59,7 +59,7 @@ def read_at_once(graph: Graph) -> Graph:
                 passed = add(op, source, source)  # It is false for NaN.
             else:
                 reduce, compare = _BOUNDS.get(op, (op, None))
-                passed = add(internals.read_scalar, source if _count(source) == 1 else add(reduce, source))
+                passed = add(internals.read_scalar, source if source.elements == 1 else add(reduce, source))
                 passed = add(compare, passed, key[2]) if compare else passed
             add(expect, passed, True, reason)
         return read
@@ -70,7 +70,7 @@ def read_at_once(graph: Graph) -> Graph:
 def _conjuncts(node: Node) -> Iterator[Node]:
     sources = node.inputs()
     splits = node.op in _CONJUNCTIONS or rearranges(node)
-    if splits and _count(node) and all(each.layout[2] == torch.bool and not each.mutable for each in sources):  # type: ignore[index]
+    if splits and node.elements and all(each.layout[2] == torch.bool and not each.mutable for each in sources):  # type: ignore[index]
         for source in sources:
             yield from _conjuncts(source)
     else:
@@ -78,13 +78,9 @@ def _conjuncts(node: Node) -> Iterator[Node]:
 
 
 def _elements(node: Node) -> Node:
-    while (rearranges(node) or node.op is aten.clone.default) and _count(node) and not node.args[0].mutable:
+    while (rearranges(node) or node.op is aten.clone.default) and node.elements and not node.args[0].mutable:
         node = node.args[0]
     return node
-
-
-def _count(node: Node) -> int:
-    return node.layout.shape.numel() if node.layout else 0
 
 
 def _numbers_first(graph: Graph) -> Graph:

@@ -78,13 +78,13 @@ def _quickest(node: Node) -> tuple[Callable, tuple, dict[str, Any]]:
     if op in _ARITHMETIC and layout and layout.device.type == "cpu" and layout.dtype in (torch.float32, torch.float64):
         # torch would wrap the number and cast it on every call.
         args = substitute((int, float), lambda number: torch.tensor(number, dtype=layout.dtype, device="cpu"), args)
-    function = _SAME_AS.get(op) or _binding(op, args, kwargs)
+    function = _SAME_AS.get(op) or binding(op, args, kwargs)
     if function in _TAKES_SIZES and len(args) == 2 and isinstance(args[1], list) and args[1]:
         args = (args[0], *args[1])
     return function, args, kwargs
 
 
-def _binding(op: Any, args: tuple, kwargs: dict[str, Any]) -> Callable:
+def binding(op: Any, args: tuple, kwargs: dict[str, Any]) -> Callable:
     """The first Python function that is seen to reach this very operator with arguments of these kinds."""
     key = op, _kinds(args), *kwargs, _kinds(tuple(kwargs.values()))
     if key not in _bindings:
@@ -97,6 +97,8 @@ def _binding(op: Any, args: tuple, kwargs: dict[str, Any]) -> Callable:
 def _kinds(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return tuple(map(_kinds, value))
+    if isinstance(value, Tensor):
+        return value.dim() > 0, value.dtype
     if isinstance(value, Node):
         return value.layout and (len(value.layout.shape) > 0, value.layout.dtype)
     return type(value)

@@ -46,6 +46,10 @@ class Node:
     mutable: bool = False  # Whether the graph writes to its memory.
     has_effect: bool = False  # It writes, draws or checks, so it must run even if nothing uses its result.
 
+    @property
+    def elements(self) -> int:
+        return self.layout.shape.numel() if self.layout else 0
+
     def inputs(self) -> list["Node"]:
         return find(Node, (*self.args, *self.kwargs.values()) if self.kwargs else self.args)
 

@@ -1,48 +1,63 @@
-"""Faster matrix products on the CPU, through oneDNN."""
+"""Faster matrix products on the CPU, through oneDNN, where torch's default does not use all of an AMD core."""
 
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .. import _internals as internals
 from .graph import Node
 
 aten = torch.ops.aten
 
+PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
 # Below this size, the ordinary product is as fast.
-_MIN_MULTIPLIES = 2**21
+_MIN_MULTIPLIES = 2**19
+
+
+def multiplies(node: Node) -> int:
+    """How many a product takes. Any other call has 0."""
+    return node.args[-2].layout.shape.numel() * node.args[-1].layout.shape[-1] if node.op in PRODUCTS else 0
+
+
+def is_large_product(node: Node) -> bool:
+    """Only shapes decide, never values."""
+    if multiplies(node) < _MIN_MULTIPLIES or node.op is aten.bmm.default or node.layout is None:
+        return False
+    return node.layout.device.type == "cpu" and node.layout.dtype == torch.float32 and _onednn_is_exact()
 
 
 def speed_up_product(node: Node, _: list[Node]) -> Node:
-    """Send a large float32 CPU product through `product`. Only shapes decide, never values."""
-    if node.op not in (aten.mm.default, aten.addmm.default) or node.kwargs or not internals.has_onednn():
-        return node
-    *bias, left, right = node.args
-    (rows, inner), _strides, dtype, device = left.layout
-    columns = right.layout.shape[1]
-    large = device.type == "cpu" and dtype == torch.float32 and rows * inner * columns >= _MIN_MULTIPLIES
-    if large and (not bias or bias[0].layout[:2] == ((columns,), (1,))):
-        node.op, node.args = product_operator(), (bias[0] if bias else None, left, right)
+    if is_large_product(node):
+        node.op = partial(through_onednn, internals.unwrapped(node.op))
     return node
 
 
-def product(bias: Tensor | None, left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right + bias`"""
-    if not (right.is_contiguous() or right.t().is_contiguous()):
-        right = right.contiguous()
-    if left.is_contiguous() or left.size(0) <= 4 * right.size(1):
-        return internals.onednn_addmm(bias, left.contiguous(), right)
-    # oneDNN wants its left side row by row, and transposing a large one costs more than it gains.
-    return left @ right if bias is None else torch.addmm(bias, left, right)
+def through_onednn(function: Callable, *args: Any, **kwargs: Any) -> Any:
+    before = internals.set_product_precision("bf16")
+    try:
+        return function(*args, **kwargs)
+    finally:
+        internals.set_product_precision(before)
+
+
+@contextmanager
+def fast_products() -> Iterator[None]:
+    """For code whose products are nearly all large."""
+    before = internals.set_product_precision("bf16") if _onednn_is_exact() else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            internals.set_product_precision(before)
 
 
 @cache
-def product_operator() -> Any:
-    """`product` as a torch operator, which Inductor can call. It is registered on first use, not on import."""
-    name = "pyro_tprior::product"
-    torch.library.define(name, "(Tensor? bias, Tensor left, Tensor right) -> Tensor")
-    torch.library.impl(name, "CPU", product)
-    torch.library.impl(name, "Meta", lambda bias, left, right: left.new_empty(len(left), right.size(1)))
-    return torch.ops.pyro_tprior.product.default
+def _onednn_is_exact() -> bool:
+    """torch hands float32 products to oneDNN only with leave to round them to bfloat16, which only AMX takes up."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512" or internals.has_amx():
+        return False
+    fine = torch.full((256, 256), 1 + 2**-12, dtype=torch.float32, device="cpu")
+    return torch.equal(through_onednn(torch.mm, fine, torch.ones_like(fine)), 256 * fine)

@@ -13,6 +13,7 @@ from .symbolic import Symbol
 
 aten = torch.ops.aten
 _NEW_EMPTY = aten.new_empty_strided.default
+_EMPTY = {aten.empty.memory_format, aten.new_empty.default}
 _VIEWS = {aten.detach.default, aten.alias.default, aten.expand.default, aten.view.default}
 
 
@@ -48,6 +49,12 @@ class Recorder(internals.OperatorMode):
             return result
         if op is aten.copy_.default and self.nodes[-1:] == [node.args[0]] and node.args[0].op is _NEW_EMPTY:
             return self._store_gradient(result, node.args[1])
+        if op is aten.normal_.default and self._fills_last_empty(node) and result.is_contiguous():
+            self.nodes.pop()  # Recorded without a write, what follows from it can be simplified.
+            node, written = (
+                Node(aten.randn.default, (result.shape,), {"dtype": result.dtype, "device": result.device}),
+                [],
+            )
         node.has_effect = bool(written) or result is None or torch.Tag.nondeterministic_seeded in op.tags
         self._written.update(map(storage, written))
         self.nodes.append(node)
@@ -100,6 +107,9 @@ class Recorder(internals.OperatorMode):
         for node, address in self._storages:
             node.mutable |= address in self._written
         return [tensor for tensor, address in self._outside.items() if address in self._written]
+
+    def _fills_last_empty(self, node: Node) -> bool:
+        return self.nodes[-1:] == list(node.args) and node.args[0].op in _EMPTY and not node.kwargs
 
     def _store_gradient(self, result: Tensor, source: Node) -> Tensor:
         """Autograd copies each gradient into fresh memory. Recorded without a write, that copy can be dropped."""

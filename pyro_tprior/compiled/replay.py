@@ -1,4 +1,4 @@
-"""Three ways to run a recording: operator by operator, fused by Inductor, and captured in a CUDA graph."""
+"""The ways to run a recording: operator by operator, fused by Inductor, and captured in a CUDA graph."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -6,21 +6,23 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor
 
 from .. import _internals as internals
 from . import checks
+from .buffered import Buffered
 from .cuda_graph import CudaGraph
 from .emit import as_function
-from .graph import Graph, Node, Recording, find, substitute
-from .matmul import speed_up_product
-from .simplify import inline_cross_entropy, simplified
+from .graph import Graph, Recording, find
+from .heap import keep_freed_memory
+from .inductor import compiled
+from .matmul import fast_products, is_large_product, speed_up_product
+from .respelling import respelled
+from .simplify import simplified
 
 # Takes new values for a recording's arguments, and gives the loss and then each gradient. A guard that fails
 # either raises `GuardError`, or shows as False in one more output.
 Replay = Callable[[Sequence[Any]], Sequence[Any]]
-
-_HEAP_BLOCK_BYTES = 31 * 2**20
 
 
 def traced(recording: Recording) -> Replay:
@@ -38,11 +40,26 @@ def verbatim(recording: Recording) -> Replay:
 def fused(recording: Recording) -> Replay:
     if not checks.can_defer(recording.graph):
         raise RuntimeError("its shapes or its Python code depend on the values of whole tensors")
-    graph = simplified(recording.graph, folds=False).rewritten(speed_up_product).rewritten(inline_cross_entropy)
-    module, fixed = _as_module(checks.deferred(graph, recording.device))
-    with torch.no_grad():
-        function = internals.inductor(module, [*_as_tensors(recording.example, recording.device), *fixed])
-    return _as_replay(lambda *arguments: function(*arguments, *fixed), recording.device)
+    graph, device = checks.deferred(simplified(recording.graph, folds=False), recording.device), recording.device
+    return _as_replay(fuse(graph, _as_tensors(recording.example, device), device), device)
+
+
+def fuse(graph: Graph, example: Sequence[Tensor], device: torch.device) -> Callable[..., Sequence[Tensor]]:
+    """A function of the arguments of a graph that has no guards, or only deferred ones."""
+    keep_freed_memory()
+    on_cpu = device.type == "cpu"
+    function = compiled(respelled(graph) if on_cpu else graph, example, on_cpu)
+    return fast_products()(function) if any(map(is_large_product, graph.nodes)) else function
+
+
+def on_cpu(graph: Graph) -> Callable[..., Any]:
+    """The quickest form that needs no compiler, of a graph with no guards and no outputs."""
+    if any(node.op is torch.ops.aten.convolution.default for node in graph.nodes):  # Buffers would cost them a copy.
+        function: Callable = as_function(graph.rewritten(speed_up_product))
+    else:
+        function = Buffered(graph)
+    replay = _as_replay(function)
+    return lambda *arguments: replay(arguments)
 
 
 def captured(replay: Replay, recording: Recording) -> Replay:
@@ -66,8 +83,7 @@ def attempt(description: str) -> Iterator[None]:
 
 
 def _as_replay(function: Callable[..., Sequence[Any]], numbers_on: torch.device | None = None) -> Replay:
-    # Freeing one large block makes glibc keep freed memory, so that each step does not fault its pages in anew.
-    torch.empty(_HEAP_BLOCK_BYTES, dtype=torch.uint8, device="cpu")
+    keep_freed_memory()
 
     def replay(arguments: Sequence[Any]) -> Sequence[Any]:
         with internals.below_autograd(), internals.without_overrides():
@@ -81,14 +97,3 @@ def _as_tensors(arguments: Sequence[Any], device: torch.device) -> list[Tensor]:
         each if isinstance(each, Tensor) else torch.full((), each, dtype=checks.number_dtype(device), device=device)
         for each in arguments
     ]
-
-
-def _as_module(graph: Graph) -> tuple[fx.GraphModule, list[Tensor]]:
-    """The graph as Inductor takes it, and the tensors that follow its arguments."""
-    fixed = {source: source.value for node in graph.nodes for source in node.inputs() if source.value is not None}
-    result = fx.Graph()
-    new = {node: result.placeholder(f"input_{position}") for position, node in enumerate([*graph.arguments, *fixed])}
-    for node in graph.nodes:
-        new[node] = result.call_function(node.op, *substitute(Node, new.__getitem__, (node.args, node.kwargs)))
-    result.output(substitute(Node, new.__getitem__, graph.outputs))
-    return fx.GraphModule(nn.Module(), result), [tensor.detach() for tensor in fixed.values()]

@@ -70,6 +70,11 @@ def is_view(node: Node) -> bool:
     return rearranges(node) or getattr(node.op, "is_view", False)
 
 
+def base(node: Node) -> Node:
+    """What a view is a view of."""
+    return base(node.args[0]) if is_view(node) else node
+
+
 def rearranges(node: Node) -> bool:
     """Whether a call only shows all of a tensor's elements in another shape or order."""
     return node.op in _REARRANGEMENTS or node.op is restride
@@ -146,12 +151,12 @@ def _operand_that_is_the_result(node: Node) -> Node | None:
     elif node.op in _NEUTRAL and not node.kwargs:
         neutral, commutes = _NEUTRAL[node.op]
         pairs = [node.args, node.args[::-1]] if commutes else [node.args]
-        candidates = [kept for kept, other in pairs if _is_filled_with(other, neutral)]
+        candidates = [kept for kept, other in pairs if is_filled_with(other, neutral)]
     usable = (each for each in candidates if isinstance(each, Node) and not each.mutable)
     return next((each for each in usable if node.layout and node.layout.matches(each.layout)), None)
 
 
-def _is_filled_with(operand: Any, number: int) -> bool:
+def is_filled_with(operand: Any, number: int) -> bool:
     if not isinstance(operand, Node):
         return operand == number
     return operand.constant and operand.value is not None and bool((operand.value == number).all())
@@ -176,20 +181,3 @@ def _folded(node: Node) -> Node:
         return node
     args, kwargs = substitute(Node, lambda source: source.value.detach(), (node.args, node.kwargs))
     return Node(layout=node.layout, value=node.op(*args, **kwargs), constant=constant)
-
-
-def inline_cross_entropy(node: Node, _: list[Node]) -> Node:
-    """Spell the Bernoulli log-likelihood so that, once fused, it needs no logarithm."""
-    plain = node.op is aten.binary_cross_entropy_with_logits.default and node.args[2:] == (None, None, 0)
-    if plain and node.layout is not None and node.layout.dtype == torch.float32:
-        node.op, node.args = _cross_entropy, node.args[:2]
-    return node
-
-
-def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    # log(1 + e) = 2 atanh(t), with t = e / (2 + e) ≤ 1/3, where seven terms reach float32's precision.
-    t = torch.reciprocal(1 + 2 * torch.exp(logits.abs()))
-    series = t * t * (1 / 13)
-    for power in (11, 9, 7, 5, 3):
-        series = t * t * (series + 1 / power)
-    return logits.clamp(min=0) - logits * target + 2 * t * (1 + series)

@@ -92,8 +92,8 @@ class Trial(internals.OperatorMode):
             all(torch.equal(*pair) for pair in states)
             and grads.keys() <= actual.keys()
             and [grad is None for grad in actual.values()] == [grad is None for grad in expected]
-            and _close([_as_tensor(loss)], [_as_tensor(self.loss)])
-            and _close(find(Tensor, actual.values()), find(Tensor, expected))
+            and are_close([_as_tensor(loss)], [_as_tensor(self.loss)])
+            and are_close(find(Tensor, actual.values()), find(Tensor, expected))
         )
 
     def _meet(self, tensor: Tensor) -> None:
@@ -125,7 +125,7 @@ def _as_tensor(loss: Any) -> Tensor:
     return torch.as_tensor(loss).detach().cpu().reshape(())
 
 
-def _close(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
+def are_close(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
     norms = [float(tensor.norm()) for tensor in expected]
     # A small gradient is often a difference of large terms, so the others' size gives it some room.
     room = 1e-4 + 0.01 * _TOLERANCE * sum(norms)

@@ -1,13 +1,15 @@
 """The distribution of a table's cells given z: warped logistic noise on scores, and a softmax over classes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import constraints
 from torch.nn.functional import logsigmoid
+
+from .asinh import asinh
 
 # A continuous cell is scored by its mean density over this width. That is still a density, and no tie can inflate it.
 _WINDOW = 0.01
@@ -28,15 +30,21 @@ class WarpedLogistic(NamedTuple):
     bend: Tensor
     lightness: Tensor
 
+    def part(self, *index: Tensor) -> "WarpedLogistic":
+        """That of some cells. The last index is of columns, and one before it would be of rows."""
+        loc, scale, *shapes = self
+        cells: Any = (..., *index)
+        return WarpedLogistic(loc[cells], scale[cells], *(each[index[-1]] for each in shapes))
+
     def logit_cdf(self, score: Tensor) -> Tensor:
         y = self.stretch * (score / self.stretch).clamp(-_MAX_STRETCH, _MAX_STRETCH).sinh()
-        angle = self.lightness * ((y - self.loc) / (self.scale * self.bend)).asinh()
+        angle = self.lightness * asinh((y - self.loc) / (self.scale * self.bend))
         return self.bend / self.lightness * angle.clamp(-_MAX_STRETCH, _MAX_STRETCH).sinh()
 
     def at_logit(self, logit: Tensor | float) -> Tensor:
-        angle = (logit * self.lightness / self.bend).asinh()
+        angle = asinh(logit * self.lightness / self.bend)
         y = self.loc + self.scale * self.bend * (angle / self.lightness).sinh()
-        return self.stretch * (y / self.stretch).asinh()
+        return self.stretch * asinh(y / self.stretch)
 
     def log_mass(self, lower: Tensor, upper: Tensor) -> Tensor:
         start, end = self.logit_cdf(lower), self.logit_cdf(upper)

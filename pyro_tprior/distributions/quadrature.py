@@ -116,21 +116,29 @@ def eigen_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
 
     In that basis Σ's off-diagonal is zero but its gradient is not, so it enters to first order.
     """
-    finite = scale_tril.detach().nan_to_num(0.0, 0.0, 0.0)
-    basis = torch.linalg.eigh(finite @ finite.mT).eigenvectors
+    basis = _principal_axes(scale_tril.detach().nan_to_num(0.0, 0.0, 0.0))
     root = basis.mT @ scale_tril
-    rotated = root @ root.mT
-    eigenvalues = rotated.diagonal(dim1=-2, dim2=-1)
-    off_diagonal = _ZeroWithGradient.apply(rotated - torch.diag_embed(eigenvalues))
+    eigenvalues = root.square().sum(-1)
     loc = basis.mT @ loc.unsqueeze(-1)
 
     def resolvent(s: Tensor, ratio: Tensor, shrink: Tensor) -> tuple[Tensor, Tensor]:
         stretch = (eigenvalues * ratio).unsqueeze(-1) * s.unsqueeze(-2)
         solved = loc / (1 + stretch)
-        coupling = _total((off_diagonal @ solved.detach()) * solved.detach()) * (s * ratio.detach())
+        coupling = _OffDiagonalForm.apply(root, solved.detach()) * (s * ratio.detach())
         return _total(torch.log1p(stretch)), (_total(solved * loc) - coupling) * shrink
 
     return resolvent
+
+
+def _principal_axes(root: Tensor) -> Tensor:
+    """Columns that are the eigenvectors of `root @ root.mT`. In two dimensions they are one rotation, by Jacobi."""
+    if root.size(-1) != 2:
+        return torch.linalg.eigh(root @ root.mT).eigenvectors
+    (a, b), (c, d) = (row.unbind(-1) for row in root.unbind(-2))
+    slope = (c * c + d * d - a * a - b * b) / (2 * (a * c + b * d))
+    tangent = (slope + (1 + slope * slope).sqrt().copysign(slope)).reciprocal().nan_to_num(0.0)
+    cos = (1 + tangent * tangent).rsqrt()
+    return torch.stack([cos, cos * tangent, -cos * tangent, cos], -1).unflatten(-1, (2, 2))
 
 
 def cholesky_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
@@ -152,15 +160,22 @@ def _total(by_coordinate: Tensor) -> Tensor:
     return by_coordinate.squeeze(-2) if by_coordinate.size(-2) == 1 else by_coordinate.sum(-2)
 
 
-class _ZeroWithGradient(torch.autograd.Function):
-    """Zero, with the identity's gradient. A second derivative would be wrong, so asking for one raises."""
+class _OffDiagonalForm(torch.autograd.Function):
+    """uᵀMu for each column u, where M is the off-diagonal of `root @ root.mT`. It is zero, but its gradient is not.
+
+    A second derivative would be wrong, so asking for one raises.
+    """
 
     @staticmethod
-    def forward(ctx: Any, value: Tensor) -> Tensor:
-        return torch.zeros_like(value)
+    def forward(ctx: Any, root: Tensor, columns: Tensor) -> Tensor:
+        ctx.save_for_backward(root, columns)
+        return columns.new_zeros(*columns.shape[:-2], columns.size(-1))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
         if torch.is_grad_enabled():
             raise RuntimeError("the KL of a full-covariance t has first derivatives only")
-        return gradient
+        root, columns = ctx.saved_tensors
+        outer = (columns * (2 * gradient).unsqueeze(-2)) @ columns.mT
+        diagonal = torch.eye(root.size(-1), dtype=torch.bool, device=root.device)
+        return outer.masked_fill(diagonal, 0.0) @ root, None

@@ -11,7 +11,7 @@ from pyro.distributions import Distribution
 from torch import Tensor, nn
 
 from .._internals import handlers, stored
-from ..params import module
+from ..params import module, needs_publishing
 
 PAPER_PRIORS = ("mvn-diag", "mvn-full", "mvt-diag", "mvt-full", "batch-st")
 _ENTRY_POINTS = "pyro_tprior.families"
@@ -79,7 +79,7 @@ def _publishing(method: Callable) -> Callable:
 
     @wraps(method)
     def publishing(family: Family, *args: Any, **kwargs: Any) -> Any:
-        if handlers():
+        if handlers() and needs_publishing(family):
             names = {pyro.get_param_store().param_name(w): w for w in family.parameters() if w.requires_grad}
             if any(stored(name) is not weight for name, weight in names.items()):
                 module(family.name, family)

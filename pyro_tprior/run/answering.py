@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from ..answers import coding, density
-from ..answers.passes import draws_at_once, rows_at_once
+from ..answers.passes import draws_at_once, rows_answered_at_once, rows_at_once
 from ..answers.ssim import similarity
 from ..compiled.function import ReplayedFunction
+from ..compiled.heap import keeping_more_freed_memory
+from ..compiled.matmul import fast_products
 from ..data import Dataset, Schema
 from ..data.columns import ColumnSchema
 from ..data.dataset import chunks, spool
@@ -22,7 +24,8 @@ from ..data.given import column_names
 from ..data.io.result import Result
 from ..data.schema import as_tensor
 from ..distributions.noise import seed_noise, seeded
-from ..training.steps import is_static
+from ..params import publishing_once
+from ..training.modes import is_static
 from ..vae import VAE
 from . import checking
 from .checking import Check
@@ -129,7 +132,13 @@ class Answers:
 
     @contextmanager
     def evaluating(self, seed: int = 0) -> Iterator[None]:
-        with seeded(self.weight.device, seed), torch.no_grad(), pyro.validation_enabled(False):
+        with (
+            seeded(self.weight.device, seed),
+            torch.no_grad(),
+            pyro.validation_enabled(False),
+            publishing_once(),
+            fast_products(),
+        ):
             if was_training := self.vae.training:
                 self.vae.eval()
             try:
@@ -151,7 +160,9 @@ class Answers:
         schema, device = self.schema.check(data), self.weight.device
         size = 1
         if len(data) > 1:
-            size = rows_at_once(self.vae, particles if all_at_once else min(particles, draws_at_once(self.vae, device)))
+            size = rows_answered_at_once(
+                self.vae, particles if all_at_once else min(particles, draws_at_once(self.vae, device))
+            )
 
         def answer(start: int) -> np.ndarray:
             raw = data.values[slice(start, start + size) if rows is None else rows[start : start + size]]
@@ -161,7 +172,8 @@ class Answers:
                     seed_noise(device, seed, start)
                 return function(Batch(x.to(self.weight.dtype), raw, log_jacobian, schema))
 
-        return spool(map(answer, range(0, len(data if rows is None else rows), size)))
+        with keeping_more_freed_memory() if len(data) > 1 else nullcontext():
+            return spool(map(answer, range(0, len(data if rows is None else rows), size)))
 
     def new_rows(self, values: np.ndarray) -> Result:
         schema = self.schema

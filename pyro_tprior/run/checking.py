@@ -123,14 +123,14 @@ class Check:
     @cached_property
     def _ranks(self) -> list[np.ndarray]:
         """From 0 to 1, for the first columns. Samples get the real rows' gaps, and a gap gets the middle rank."""
-        from scipy.stats import rankdata
+        import pandas as pd
 
         tables = [rows[:, :_PAIR_COLUMNS].copy() for rows in (self.real, _with_gaps_of(self.real, self.samples))]
         for index in self.levels.keys() & range(_PAIR_COLUMNS):
             commonest = np.bincount(self.samples[:, index].astype(int)).argmax()
             for rows in tables:
                 rows[:, index] = rows[:, index] == commonest
-        ranks = [(rankdata(rows, axis=0, nan_policy="omit"), (~np.isnan(rows)).sum(0)) for rows in tables]
+        ranks = [(pd.DataFrame(rows).rank().to_numpy(), (~np.isnan(rows)).sum(0)) for rows in tables]
         return [np.nan_to_num((rank - 0.5) / count.clip(1), nan=0.5) for rank, count in ranks]
 
 

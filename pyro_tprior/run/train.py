@@ -25,9 +25,9 @@ from ..training.devices import choose_device, threads
 from ..training.interrupts import leave
 from ..training.limits import check_memory
 from ..training.loop import Trainer
+from ..training.modes import choose_mode, threads_for
 from ..training.options import Config, Options, listing
 from ..training.ranks import Ranks
-from ..training.steps import choose_mode, threads_for
 from . import detecting, folder, resuming
 from .answering import Answers
 from .calibrating import calibrate

@@ -30,10 +30,18 @@ class Rows:
         return torch.from_numpy(rows).to("cpu" if self.resident is None else self.device)
 
     def take(self, index: Tensor) -> Tensor:
+        return self.finish(self.fetch(index))
+
+    def fetch(self, index: Tensor) -> Tensor:
+        """The part of `take` that a step cannot record."""
+        if self.is_scaled:
+            return index
         if self.resident is not None:
-            rows = self.resident.index_select(0, index)
-            return rows if self.is_scaled else self.scale(rows)
+            return self.scale(self.resident.index_select(0, index))
         rows = as_tensor(self.values[index.numpy()], copy=False)
         if self.device.type == "cuda":
             rows = rows.pin_memory().to(self.device, non_blocking=True)
         return self.scale(rows)
+
+    def finish(self, fetched: Tensor) -> Tensor:
+        return self.resident.index_select(0, fetched) if self.is_scaled else fetched  # type: ignore[union-attr]

@@ -11,11 +11,13 @@ from .parts import Parts
 
 # Copies of each weight: itself, its gradient, Adam's two moments, the best so far, and those in a checkpoint.
 _WEIGHT_COPIES = 12
+_SURELY_FITS = 2**12
 
 
 def check_memory(config: Config, schema: Schema, parts: Parts, batch_rows: int, device: torch.device) -> None:
     try:
-        vae = build(config, schema, parts, "meta")
+        # The meta device takes no memory, but its first use imports torch's compiler, which takes a second.
+        vae = build(config, schema, parts, "meta" if parts or _widest(config, schema) > _SURELY_FITS else "cpu")
     except RuntimeError as error:
         if "overflow" not in str(error):
             return  # A user's part that cannot be built without real tensors.
@@ -28,3 +30,9 @@ def check_memory(config: Config, schema: Schema, parts: Parts, batch_rows: int, 
             f"{step / 1e9:,.1f} for a step), but {available / 1e9:,.1f} GB of memory is free: "
             "lower --latent-dim, --hidden, --batch-size or --particles, or use fewer features"
         )
+
+
+def _widest(config: Config, schema: Schema) -> int:
+    """About the most inputs or outputs that any layer of ours could have."""
+    columns = 2 * schema.features + sum(schema.level_counts.values())
+    return max(columns, config.hidden or 0, config.latent_dim**2, config.components)

@@ -20,12 +20,13 @@ from ..vae import VAE
 from .batches import Rows
 from .devices import threads
 from .interrupts import Interrupts, Stderr
+from .modes import threads_for
 from .monitoring import median_df, validation_loss
 from .optimizer import JointAdam
 from .options import Config
 from .pacing import Pace
 from .ranks import Ranks
-from .steps import Stepper, threads_for
+from .steps import Stepper
 
 # Noise is seeded anew from the position at the start of each block, so a checkpoint needs no generator state.
 _BLOCK_STEPS = 16
@@ -150,13 +151,18 @@ class Trainer:
         if config.decay:
             elapsed = min(1.0, (epoch + progress.step / self.batches) / config.decay)
             self.optimizer.scale_rates(_FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2)
-        batches = order[steps.start * config.batch_size : steps.stop * config.batch_size].split(config.batch_size)
+        index = order[steps.start * config.batch_size : steps.stop * config.batch_size]
+        size = min(config.batch_size, len(order))
+        whole = len(index) // size * size
+        batches = index[:whole].view(-1, size)
         if epoch == progress.step == 0:
-            self._step(batches[0])  # Pyro checks shapes and supports on this step alone.
+            self.stepper(batches[:1])  # Pyro checks shapes and supports on this step alone.
             batches = batches[1:]
         with pyro.validation_enabled(False):
-            for index in batches:
-                self._step(index)
+            if len(batches):
+                self.stepper(batches)
+            if whole < len(index):
+                self.stepper(index[None, whole:], is_short=True)
         self.ranks.sum_all([self.stepper.elbo.sums])
         self.sums += self.stepper.elbo.sums
         self.stepper.elbo.sums.zero_()
@@ -165,10 +171,6 @@ class Trainer:
         progress.step = steps.stop
         progress.seconds += time.perf_counter() - start
         return len(steps)
-
-    def _step(self, index: Tensor) -> None:
-        short = self.batches > 1 and len(index) < self.config.batch_size
-        (self.stepper.short if short else self.stepper.full)(index)
 
     def _close_epoch(self, kl_weight: float) -> None:
         progress = self.progress

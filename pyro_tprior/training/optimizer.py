@@ -33,12 +33,13 @@ class JointAdam(PyroOptim):
         self.groups: dict[float, list[int]] = {}
         for identity, position in self.positions.items():
             self.groups.setdefault(config.shape_lr if identity in shapes else config.lr, []).append(position)
-        # A CUDA graph would freeze a Python number, so there each rate is a tensor that changes in place.
-        self.rates = {rate: rate * self._one if self._one.is_cuda else rate for rate in self.groups}
+        # A recorded step would freeze a Python number, so each rate is a tensor that changes in place.
+        dtype = torch.float64 if self._one.is_cpu else torch.float32
+        self.rates = {rate: self._one.new_full((), rate, dtype=dtype) for rate in self.groups}
 
     def scale_rates(self, factor: float) -> None:
         for rate, current in self.rates.items():
-            self.rates[rate] = current.fill_(rate * factor) if isinstance(current, Tensor) else rate * factor
+            current.fill_(rate * factor)
 
     def __call__(self, params: Iterable[Tensor]) -> None:
         given = {param: param.grad for param in params if param.grad is not None}

@@ -45,8 +45,8 @@ class Ranks:
         return self.rank == 0
 
     def share(self, index: Tensor) -> Tensor:
-        """This rank's rows of a batch."""
-        return index if self.count == 1 else index[self.rank :: self.count]
+        """This rank's rows of each batch."""
+        return index if self.count == 1 else index[..., self.rank :: self.count]
 
     def sum_all(self, tensors: list[Tensor]) -> None:
         """Replace each tensor by its sum over ranks. Losses are sums over rows, so this weights by rows."""

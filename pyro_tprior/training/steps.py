@@ -1,89 +1,86 @@
-"""One SVI step on a batch: plain, traced or fused."""
+"""SVI steps on batches of rows: plain, traced or fused."""
 
-import math
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import torch
 from pyro.infer import SVI
 from torch import Tensor
 
-from .._internals import has_hooks
 from ..compiled import CompiledSVI
+from ..compiled.guards import NotStaticError
+from ..compiled.replay import attempt
+from ..compiled.step import WholeStep
 from ..vae import VAE
 from .augment import augment
 from .batches import Rows
+from .modes import is_static, multiplies
 from .objective import ELBOS, WeightLatents
 from .optimizer import JointAdam
 from .options import Config
 from .ranks import Ranks
 
-_TRACE_FROM_STEPS = 30
-# Compiling takes up to a minute. This many steps save more than that over plain SVI on the smallest model.
-_FUSE_FROM_STEPS = 40_000
-_THREADS_FROM_MULTIPLIES, _THREADS_FROM_FEATURES = 2**27, 500
+# A call from Python costs a model this small as much as its step does, so each call takes several.
+_TINY_MULTIPLIES, _STEPS_A_CALL = 2**15, 4
 
-
-def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
-    """Decided by the options, never by timings, and saved with the run, so that resuming is exact."""
-    if config.compile != "auto":
-        return "fused" if config.compile == "on" else "plain"
-    batches = math.ceil(training_rows / config.batch_size)
-    if config.epochs * batches < _TRACE_FROM_STEPS or not is_static(vae):
-        return "plain"
-    certain_epochs = min(config.epochs, config.patience or config.epochs)
-    return "fused" if certain_epochs * batches >= _FUSE_FROM_STEPS else "traced"
-
-
-def threads_for(vae: VAE, config: Config) -> int:
-    """A second thread gains nothing on a small step, and makes it several times slower on a busy machine."""
-    multiplies = config.batch_size * config.particles * sum(weight.numel() for weight in vae.parameters())
-    large = multiplies >= _THREADS_FROM_MULTIPLIES or vae.likelihood.features >= _THREADS_FROM_FEATURES
-    return torch.get_num_threads() if large or config.network == "conv" else 1
-
-
-def is_static(vae: VAE) -> bool:
-    """Whether every part is ours or one of torch's stock layers, with nothing hooked or patched on."""
-    return all(
-        type(part).__module__.startswith(("pyro_tprior.", "torch.nn.modules."))
-        and not has_hooks(part)
-        and not vars(part).keys() & {"forward", "model", "guide", "prior", "posterior"}
-        for part in vae.modules()
-    )
+# For each number of batches, the function that takes a step on each of them. The largest number comes first.
+Steps = dict[int, Callable[..., Any]]
 
 
 class Stepper:
     """Takes steps on numbered rows, and sums their losses in `elbo.sums`. `kl_weight` may be changed in place."""
 
     def __init__(self, vae: VAE, config: Config, mode: str, optimizer: JointAdam, rows: Rows, ranks: Ranks) -> None:
+        self.vae, self.config, self.mode = vae, config, mode
+        self.optimizer, self.rows, self.ranks = optimizer, rows, ranks
         self.elbo = ELBOS[config.elbo](config.particles, rows.device)
         self.kl_weight = torch.ones((), device=rows.device)
         model, guide = vae.model, vae.guide
         if config.warmup or config.kl_weight != 1:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
+        self._parts = model, guide, optimizer, self.elbo.loss, self._loss_and_grads
+        self._by_size: dict[int, Steps] = {}
 
-        def make(fuse: bool) -> Callable[[Tensor], None]:
-            if mode == "plain":
-                svi_step = SVI(model, guide, optimizer, self.elbo).step
-            else:
-                svi_step = CompiledSVI(
-                    model,
-                    guide,
-                    optimizer,
-                    self.elbo,
-                    fuse_after=0 if fuse else None,
-                    cuda_graph=config.compile == "on",
-                    recheck=not is_static(vae),
-                    plain_steps=0,
-                ).step_without_sync
+    def __call__(self, batches: Tensor, is_short: bool = False) -> None:
+        """A step for each line of row numbers. An epoch's one short batch is not worth a second compilation."""
+        lines = self.ranks.share(batches).unbind()
+        size = lines[0].size(0)
+        if size not in self._by_size:
+            self._by_size[size] = self._make(lines[0], fuses=self.mode == "fused" and not is_short)
+        for count, step in self._by_size[size].items():
+            while len(lines) >= count:
+                step(*map(self.rows.fetch, lines[:count]))
+                lines = lines[count:]
 
-            def step(index: Tensor) -> None:
-                x = augment(rows.take(ranks.share(index)), config, rows.schema)
-                if len(x):
-                    svi_step(x)
-                else:
-                    optimizer.apply_gradients([], [])
+    def _loss_and_grads(self, model: Callable, guide: Callable, fetched: Tensor) -> Any:
+        x = augment(self.rows.finish(fetched), self.config, self.rows.schema)
+        return self.elbo.loss_and_grads(model, guide, x)
 
-            return step
+    def _make(self, index: Tensor, fuses: bool) -> Steps:
+        if not len(index):  # A rank with no rows still takes part in the update.
+            return {1: lambda _: self.optimizer.apply_gradients([], [])}
+        if self.mode == "plain":
+            return {1: SVI(*self._parts).step}
+        if self.rows.device.type == "cpu" and self.ranks.count == 1 and is_static(self.vae):
+            with suppress(NotStaticError):  # As when the KL of a very large batch looks at its values.
+                return self._whole(self.rows.fetch(index), fuses)
+        svi = CompiledSVI(
+            *self._parts,
+            fuse_after=0 if fuses else None,
+            cuda_graph=self.config.compile == "on",
+            recheck=not is_static(self.vae),
+            plain_steps=0,
+        )
+        return {1: svi.step_without_sync}
 
-        # An epoch's one short batch is not worth a second compilation.
-        self.full, self.short = make(fuse=mode == "fused"), make(fuse=False)
+    def _whole(self, fetched: Tensor, fuses: bool) -> Steps:
+        weights = [weight for weight in self.vae.parameters() if weight.requires_grad]
+        adam, others = self.optimizer, ([each] for each in (self.elbo.sums, *self.vae.buffers()))
+        whole = WholeStep(SVI(*self._parts), fetched, weights, [adam.means, adam.squares, [adam.steps], *others])
+        steps = {1: whole.traced}
+        if fuses:
+            count = _STEPS_A_CALL if multiplies(self.vae, self.config) <= _TINY_MULTIPLIES else 1
+            with attempt("fused"):
+                steps[count] = whole.fused(count)
+        return dict(sorted(steps.items(), reverse=True))

@@ -13,7 +13,6 @@ from torch import nn
 
 import pyro_tprior as tp
 from pyro_tprior.compiled import replay
-from pyro_tprior.compiled.simplify import _cross_entropy
 from pyro_tprior.families import get_family
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*requires_grad=False")
@@ -100,12 +99,6 @@ def test_a_fused_step_that_is_wrong_is_not_used(monkeypatch):
 
 def test_large_products():
     compare(lambda: our_vae("mvn-diag", 2048, hidden=256), batches(2, 2048) * 2, lambda: pyro.optim.SGD({"lr": 1e-4}))
-
-
-def test_the_inlined_cross_entropy_is_torchs():
-    logits, target = (torch.cat([10 * torch.randn(5000), torch.tensor([0, -200.0, 200.0])]), torch.rand(5003).round())
-    expected = nn.functional.binary_cross_entropy_with_logits(logits.double(), target.double(), reduction="none")
-    torch.testing.assert_close(_cross_entropy(logits, target).double(), expected, rtol=1e-6, atol=1e-12)
 
 
 @pytest.mark.parametrize(

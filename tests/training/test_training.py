@@ -145,7 +145,8 @@ def test_df_learns_the_tails():
 def test_early_stopping_keeps_the_best_weights(rows):
     options = {"lr": 0.03, "patience": 3, "warmup": 0, "decay": 0}
     run = tp.train(rows, epochs=300, **options)
-    best = int(run.history.validation_loss.idxmin()) + 1
+    losses = run.history.validation_loss
+    best = int(losses.index[losses <= losses.min() + 0.03][-1]) + 1  # A later epoch that is about as good is kept.
     assert len(run.history) == best + 3 < 300
     torch.testing.assert_close(run.vae.state_dict(), tp.train(rows, epochs=best, **options).vae.state_dict())
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...distributions.asinh import asinh
 from .kinds import Number
 
 # Past a column's last edge its scores rise by 4 log(1 + distance on the asinh scale), to the end of float64.
@@ -91,7 +92,7 @@ class ScoreMap:
         return torch.where(self.is_rounded & (values.abs() < 2**53), rounded, values)
 
     def _warp(self, values: Tensor) -> Tensor:
-        return ((values - self.center) / self.spread).clamp(-_LARGEST, _LARGEST).asinh()
+        return asinh(((values - self.center) / self.spread).clamp(-_LARGEST, _LARGEST))
 
 
 def _interpolate(points: Tensor, knots: Tensor, heights: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,0 +1,151 @@
+"""Other ways to write the same calls, from which Inductor makes quicker CPU code."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _internals as internals
+from .graph import Graph, Node, find
+from .inductor import stored
+from .matmul import is_large_product, multiplies
+from .simplify import base
+
+aten = torch.ops.aten
+
+# Up to these sizes a product is better fused than called. A call costs more once oneDNN takes them.
+_TINY_PRODUCT, _TINY_BESIDE_ONEDNN = 2**15, 2**18
+_FEW_ROWS, _SPREAD = 64, 8
+_VECTOR = 16
+_SOURCES = {aten.randn.default, aten.index_select.default}
+
+
+def respelled(graph: Graph) -> Graph:
+    """The graph, for the CPU."""
+    tiny = _TINY_BESIDE_ONEDNN if any(map(is_large_product, graph.nodes)) else _TINY_PRODUCT
+    spread = _spread(graph)
+    is_spread = (node in spread for node in graph.nodes)
+
+    def rule(node: Node, nodes: list[Node]) -> Node:
+        afterwards = _rows_last if node.op in _SOURCES else None
+        afterwards = stored if next(is_spread) and not afterwards else afterwards
+        if not node.mutable or node.op is internals.adam_kernel:
+            _respell(node, tiny)
+        if afterwards is None or node.mutable:
+            return node
+        nodes += [node, Node(afterwards, (node,), {}, node.layout)]
+        return nodes[-1]
+
+    graph = graph.rewritten(rule)
+    gradients = {
+        each: Node(_with_strides, (each, each.layout.stride)) for each in find(Node, graph.outputs) if each.layout
+    }
+    return Graph(
+        graph.arguments, [*graph.nodes, *gradients.values()], [gradients.get(each, each) for each in graph.outputs]
+    )
+
+
+def _spread(graph: Graph) -> set[Node]:
+    """Small tensors that are broadcast. Inductor would compute each anew for every element of the large one."""
+    spreading = (node for node in graph.nodes if node.op is aten.expand.default or torch.Tag.pointwise in _tags(node))
+    pairs = ((node, base(source)) for node in spreading for source in node.inputs())
+    return {source for node, source in pairs if 0 < _SPREAD * source.elements <= node.elements}
+
+
+def _tags(node: Node) -> Sequence[torch.Tag]:
+    return getattr(node.op, "tags", ())
+
+
+def _respell(node: Node, tiny: int) -> None:
+    is_float32 = node.layout is not None and node.layout.dtype == torch.float32
+    if node.op is aten.binary_cross_entropy_with_logits.default and node.args[2:] == (None, None, 0) and is_float32:
+        node.op, node.args = _cross_entropy, node.args[:2]
+    elif node.op in (aten.view.default, internals.unsafe_view):
+        node.op = aten.reshape.default  # Its source may no longer be laid out as it was recorded.
+    elif 0 < multiplies(node) <= tiny and not node.kwargs:
+        node.op = _tiny_product
+    elif is_large_product(node) and _has_few_rows(node) and not node.kwargs:
+        node.op = _flipped_product
+    elif node.op is internals.draw_gamma:
+        node.op = _gamma_operator()
+    elif node.op is aten.nan_to_num.default and is_float32 and not node.kwargs:
+        node.op = _nan_to_num
+    else:
+        node.op = {internals.adam_kernel: _adam, aten.isnan.default: _isnan}.get(node.op, node.op)
+
+
+def _rows_last(tensor: Tensor) -> Tensor:
+    """Inductor fills its vectors along the dimension that is last in memory, so that should not be a short one."""
+    is_narrow = 1 < math.prod(tensor.shape[1:]) < _VECTOR / 2 and len(tensor) >= _VECTOR
+    return _turned(tensor).movedim(-1, 0) if is_narrow else tensor
+
+
+def _turned(tensor: Tensor) -> Tensor:
+    return stored(tensor.movedim(0, -1).clone(memory_format=torch.contiguous_format))
+
+
+def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """An optimiser counts on a gradient that is laid out like its weight."""
+    return tensor if tensor.stride() == strides else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
+def _isnan(tensor: Tensor) -> Tensor:
+    return tensor != tensor  # Inductor's own is not vectorised.
+
+
+def _nan_to_num(tensor: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
+    limits = torch.finfo(tensor.dtype)
+    filled = tensor.masked_fill(_isnan(tensor), nan or 0.0)
+    filled = filled.masked_fill(tensor == math.inf, limits.max if posinf is None else posinf)
+    return filled.masked_fill(tensor == -math.inf, limits.min if neginf is None else neginf)
+
+
+def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    # log(1 + e) = 2 atanh(t), with t = e / (2 + e) ≤ 1/3, where seven terms reach float32's precision.
+    t = torch.reciprocal(1 + 2 * torch.exp(logits.abs()))
+    series = t * t * (1 / 13)
+    for power in (11, 9, 7, 5, 3):
+        series = t * t * (series + 1 / power)
+    return logits.clamp(min=0) - logits * target + 2 * t * (1 + series)
+
+
+def _tiny_product(*operands: Tensor) -> Tensor:
+    *bias, left, right = operands
+    return _rows_last(sum(bias, (_rows_last(left).unsqueeze(-1) * _rows_last(right).unsqueeze(-3)).sum(-2)))
+
+
+def _has_few_rows(product: Node) -> bool:
+    (rows, inner), right = product.args[-2].layout.shape, product.args[-1].layout
+    return rows <= _FEW_ROWS and inner >= 4 * rows and right.stride[0] == 1
+
+
+def _flipped_product(*operands: Tensor) -> Tensor:
+    """oneDNN copies a right side that is stored by columns, as a layer's weight is. This copies the few rows."""
+    *bias, left, right = operands
+    return sum(bias, (right.t() @ _turned(left)).t()).contiguous()
+
+
+def _adam(*lists: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: float, **options: Any) -> None:
+    """What torch's fused kernel does, without weight decay."""
+    weights, grads, means, squares, _, steps = lists
+    count, divisor = steps[0].double(), options.get("grad_scale")
+    size, boost = stored((lr / (1 - beta1**count)).float()), stored((1 - beta2**count).rsqrt().float())
+    shrink = 1 if divisor is None else stored(divisor.reciprocal())
+    for weight, grad, mean, square in zip(weights, grads, means, squares):
+        grad = grad * shrink
+        mean.add_((1 - beta1) * (grad - mean))
+        square.mul_(beta2).add_((1 - beta2) * grad * grad)
+        weight.sub_(size * mean / (square.sqrt() * boost + eps))
+
+
+@cache
+def _gamma_operator() -> Any:
+    """torch's gamma draw, without the generator argument that makes compiled code look it up by name each time."""
+    name = "pyro_tprior::gamma"
+    torch.library.define(name, "(Tensor concentration) -> Tensor", tags=torch.Tag.nondeterministic_seeded)
+    torch.library.impl(name, "CPU", internals.unwrapped(internals.draw_gamma))
+    torch.library.impl(name, "Meta", lambda concentration: concentration.new_empty(concentration.shape))
+    return torch.ops.pyro_tprior.gamma.default

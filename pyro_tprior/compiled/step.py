@@ -1,0 +1,104 @@
+"""A whole training step as one graph: the loss, its gradients and the optimiser's update."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.infer import SVI
+from torch import Tensor
+
+from . import replay
+from .buffered import is_operator
+from .graph import Graph, Node, Recording, substitute
+from .guards import NotStaticError
+from .recording import record
+from .simplify import simplified
+from .trial import Checkpoint, are_close
+
+Outcome = tuple[Tensor, list[list[Tensor]]]
+
+
+class WholeStep:
+    """Stands in for `svi.step`, on CPU batches like `batch`. Raises `NotStaticError` if it cannot.
+
+    Nothing is checked after construction, so the program must read no Python state that changes.
+
+    Args:
+        svi: Its optimiser has `apply_gradients`.
+        batch: The step is tried on it, and then taken back.
+        weights: The parameters that the step trains.
+        state: The other tensors that it may change, in groups of like size. A replay must leave these as a plain
+            step does. The weights are no test: Adam moves one by the whole rate on a gradient that is only rounding.
+
+    Attributes:
+        traced: Takes a step on a batch.
+    """
+
+    def __init__(self, svi: SVI, batch: Tensor, weights: Sequence[Tensor], state: Sequence[Sequence[Tensor]]) -> None:
+        self._svi, self._batch, self._weights, self._state = svi, batch, weights, state
+        expected = self._outcome(svi.step, batch)
+        with pyro.validation_enabled(False):
+            self._outcome(self._record, batch)
+        if not all(map(is_operator, self._gradients.graph.nodes)):
+            raise NotStaticError("its Python code reads values of tensors")
+        self.traced = self._checked(replay.on_cpu(self._graph(folds=True)), [batch], expected)
+
+    def fused(self, repeats: int) -> Callable[..., Any]:
+        """Compile a function that takes a step on each of this many batches."""
+        batches = [self._batch.roll(shift, 0) for shift in range(repeats)]
+        expected = self._outcome(lambda: [self.traced(batch) for batch in batches])
+        graph = _repeated(self._graph(folds=False), repeats)
+        return self._checked(replay.fuse(graph, batches, torch.device("cpu")), batches, expected)
+
+    def _record(self, batch: Tensor) -> None:
+        def gradients(stand_ins: list[Tensor]) -> float:
+            with poutine.trace(param_only=True):
+                self._svi.loss_and_grads(self._svi.model, self._svi.guide, *stand_ins)
+            return 0.0
+
+        def update(grads: list[Tensor]) -> float:
+            self._svi.optim.apply_gradients(self._gradients.leaves, grads)
+            return 0.0
+
+        self._gradients: Recording = record(gradients, [batch], list(self._weights), True, validates=False)
+        self._update = record(update, [leaf.grad for leaf in self._gradients.leaves], [], True, validates=False)
+
+    def _graph(self, folds: bool) -> Graph:
+        """The halves are simplified apart, so that the first can count on its weights staying as they are."""
+        first, second = simplified(self._gradients.graph, folds), simplified(self._update.graph, folds)
+        return Graph(first.arguments, first.nodes + _copied(second, first.outputs[1:]), [])
+
+    def _outcome(self, step: Callable[..., Any], *batches: Tensor) -> Outcome:
+        """The random state and `state` after a step, which is then taken back."""
+        before = Checkpoint((), chain(self._weights, *self._state), self._weights)
+        try:
+            step(*batches)
+            return torch.get_rng_state(), [
+                [each.to(torch.float64, copy=True) for each in group] for group in self._state
+            ]
+        finally:
+            before.restore()
+
+    def _checked(self, step: Callable[..., Any], batches: list[Tensor], expected: Outcome) -> Callable[..., Any]:
+        noise, state = self._outcome(step, *batches)
+        if not (torch.equal(noise, expected[0]) and all(map(are_close, state, expected[1]))):
+            raise NotStaticError("it did not give plain SVI's loss and gradients")
+        return step
+
+
+def _repeated(graph: Graph, count: int) -> Graph:
+    arguments = [replace(graph.arguments[0]) for _ in range(count)]
+    return Graph(arguments, [node for argument in arguments for node in _copied(graph, [argument])], [])
+
+
+def _copied(graph: Graph, arguments: Sequence[Node]) -> list[Node]:
+    """A graph's calls, on other arguments."""
+    new = dict(zip(graph.arguments, arguments))
+    for node in graph.nodes:
+        args, kwargs = substitute(Node, lambda source: new.get(source, source), (node.args, node.kwargs))
+        new[node] = replace(node, args=args, kwargs=kwargs)
+    return [new[node] for node in graph.nodes]

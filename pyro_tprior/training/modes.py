@@ -1,0 +1,46 @@
+"""Chooses how steps run, from the options and the model's size. No clock is read, so resuming is exact."""
+
+import math
+
+import torch
+
+from .._internals import has_hooks
+from ..vae import VAE
+from .options import Config
+
+_TRACE_FROM_STEPS = 30
+# Compiling takes up to a minute. This many steps save more than that over plain SVI on the smallest model.
+_FUSE_FROM_STEPS = 40_000
+_THREADS_FROM_MULTIPLIES, _THREADS_FROM_FEATURES = 2**27, 500
+
+
+def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
+    """Decided by the options, never by timings, and saved with the run, so that resuming is exact."""
+    if config.compile != "auto":
+        return "fused" if config.compile == "on" else "plain"
+    batches = math.ceil(training_rows / config.batch_size)
+    if config.epochs * batches < _TRACE_FROM_STEPS or not is_static(vae):
+        return "plain"
+    certain_epochs = min(config.epochs, config.patience or config.epochs)
+    return "fused" if certain_epochs * batches >= _FUSE_FROM_STEPS else "traced"
+
+
+def multiplies(vae: VAE, config: Config) -> int:
+    """Roughly how many a step's forward pass takes, convolutions aside."""
+    return config.batch_size * config.particles * sum(weight.numel() for weight in vae.parameters())
+
+
+def threads_for(vae: VAE, config: Config) -> int:
+    """A second thread gains nothing on a small step, and makes it several times slower on a busy machine."""
+    large = multiplies(vae, config) >= _THREADS_FROM_MULTIPLIES or vae.likelihood.features >= _THREADS_FROM_FEATURES
+    return torch.get_num_threads() if large or config.network == "conv" else 1
+
+
+def is_static(vae: VAE) -> bool:
+    """Whether every part is ours or one of torch's stock layers, with nothing hooked or patched on."""
+    return all(
+        type(part).__module__.startswith(("pyro_tprior.", "torch.nn.modules."))
+        and not has_hooks(part)
+        and not vars(part).keys() & {"forward", "model", "guide", "prior", "posterior"}
+        for part in vae.modules()
+    )
