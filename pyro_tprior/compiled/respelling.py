@@ -20,32 +20,31 @@ aten = torch.ops.aten
 _TINY_PRODUCT, _TINY_BESIDE_ONEDNN = 2**15, 2**18
 _FEW_ROWS, _SPREAD = 64, 8
 _VECTOR = 16
+# Inductor takes these for cheap, and would compute them again in each kernel that needs them.
+_COSTLY = {aten.sinh.default, aten.cosh.default, aten.asinh.default}
+# Later tensors take their layouts from these.
 _SOURCES = {aten.randn.default, aten.index_select.default}
 
 
 def respelled(graph: Graph) -> Graph:
     """The graph, for the CPU."""
     tiny = _TINY_BESIDE_ONEDNN if any(map(is_large_product, graph.nodes)) else _TINY_PRODUCT
-    spread = _spread(graph)
-    is_spread = (node in spread for node in graph.nodes)
+    kept = _spread(graph) | {node for node in graph.nodes if node.op in _COSTLY}
+    is_kept = (node in kept for node in graph.nodes)
 
     def rule(node: Node, nodes: list[Node]) -> Node:
-        afterwards = _rows_last if node.op in _SOURCES else None
-        afterwards = stored if next(is_spread) and not afterwards else afterwards
-        if not node.mutable or node.op is internals.adam_kernel:
-            _respell(node, tiny)
-        if afterwards is None or node.mutable:
+        keeps, is_source = next(is_kept), node.op in _SOURCES
+        if node.mutable and node.op is not internals.adam_kernel:
             return node
-        nodes += [node, Node(afterwards, (node,), {}, node.layout)]
+        _respell(node, tiny)
+        if not (keeps or is_source):
+            return node
+        nodes += [node, Node(_rows_last if is_source else stored, (node,), {}, node.layout)]
         return nodes[-1]
 
     graph = graph.rewritten(rule)
-    gradients = {
-        each: Node(_with_strides, (each, each.layout.stride)) for each in find(Node, graph.outputs) if each.layout
-    }
-    return Graph(
-        graph.arguments, [*graph.nodes, *gradients.values()], [gradients.get(each, each) for each in graph.outputs]
-    )
+    ends = {each: Node(_with_strides, (each, each.layout.stride)) for each in find(Node, graph.outputs) if each.layout}
+    return Graph(graph.arguments, [*graph.nodes, *ends.values()], [ends.get(each, each) for each in graph.outputs])
 
 
 def _spread(graph: Graph) -> set[Node]:

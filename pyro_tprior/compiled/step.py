@@ -16,7 +16,7 @@ from .buffered import is_operator
 from .graph import Graph, Node, Recording, substitute
 from .guards import NotStaticError
 from .recording import record
-from .simplify import simplified
+from .simplify import base, simplified
 from .trial import Checkpoint, are_close
 
 Outcome = tuple[Tensor, list[list[Tensor]]]
@@ -100,5 +100,6 @@ def _copied(graph: Graph, arguments: Sequence[Node]) -> list[Node]:
     new = dict(zip(graph.arguments, arguments))
     for node in graph.nodes:
         args, kwargs = substitute(Node, lambda source: new.get(source, source), (node.args, node.kwargs))
-        new[node] = replace(node, args=args, kwargs=kwargs)
+        # The optimiser may scale a gradient in place, but only after the last look at it.
+        new[node] = replace(node, args=args, kwargs=kwargs, mutable=node.mutable and base(node) not in graph.arguments)
     return [new[node] for node in graph.nodes]

@@ -9,20 +9,22 @@ from ..vae import VAE
 from .options import Config
 
 _TRACE_FROM_STEPS = 30
-# Compiling takes up to a minute. This many steps save more than that over plain SVI on the smallest model.
-_FUSE_FROM_STEPS = 40_000
+# Compiling takes about 20 s. It saves 0.3 ms a step, and as much again for each 100,000 cells in a batch.
+_FUSE_FROM_STEPS, _CELLS_LIKE_A_STEP = 60_000, 100_000
 _THREADS_FROM_MULTIPLIES, _THREADS_FROM_FEATURES = 2**27, 500
 
 
 def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
-    """Decided by the options, never by timings, and saved with the run, so that resuming is exact."""
+    """It is saved with the run. Convolutions are nearly all of their step, so fusing would gain them nothing."""
     if config.compile != "auto":
         return "fused" if config.compile == "on" else "plain"
     batches = math.ceil(training_rows / config.batch_size)
     if config.epochs * batches < _TRACE_FROM_STEPS or not is_static(vae):
         return "plain"
     certain_epochs = min(config.epochs, config.patience or config.epochs)
-    return "fused" if certain_epochs * batches >= _FUSE_FROM_STEPS else "traced"
+    cells = config.batch_size * config.particles * vae.likelihood.features
+    pays = certain_epochs * batches * (1 + cells / _CELLS_LIKE_A_STEP) >= _FUSE_FROM_STEPS
+    return "fused" if pays and config.network != "conv" else "traced"
 
 
 def multiplies(vae: VAE, config: Config) -> int:

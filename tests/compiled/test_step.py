@@ -88,6 +88,7 @@ def same_training(data, mode, out=None, **options):
 
 
 def test_a_tiny_model_takes_several_fused_steps_a_call_and_resumes_exactly(rows):
+    rows = np.tile(rows, 5)  # So that the decoder's weight is tall and narrow.
     options = {"prior": "mvn-diag", "network": "linear", "latent_dim": 2, "likelihood": "normal", "batch_size": 20}
     options |= {"lr": 1e-3, "decay": 3}
     same_training(rows, "on", epochs=2, out="run", **options)
