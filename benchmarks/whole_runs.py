@@ -1,6 +1,7 @@
 """What people wait for: a whole default `train`, in a new process with no cache, beside NumPyro's same steps."""
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -28,8 +29,8 @@ def python(*args):
     return time.perf_counter() - start, printed
 
 
-def numpyro_run(run, file):
-    """Its seconds and last validation loss, for the model, the first weights and the steps that `run` had."""
+def numpyro_runs(run, file):
+    """With a cold cache and a warm one, for the model, the first weights and the steps that `run` had."""
     data, schema, folder = read(file, run.schema), run.schema, Path(tempfile.mkdtemp(dir=file.parent))
     training, validation = data.split(run.config.validation, run.config.seed)
     rows = schema.encode(data.values[np.concatenate([validation, training])], torch.device("cpu"))[0]
@@ -37,8 +38,9 @@ def numpyro_run(run, file):
     np.savez(folder / "weights.npz", **build(run.config, schema, {}).state_dict())
     sizes = {"numbers": schema.numbers, "classes": schema.class_counts, "validation_rows": len(validation)}
     (folder / "config.json").write_text(json.dumps(asdict(run.config) | sizes | {"epochs": len(run.history)}))
-    seconds, loss = python(Path(__file__).parent / "contenders" / "numpyro_table.py", folder)
-    return seconds, float(loss)
+    script = Path(__file__).parent / "contenders" / "numpyro_table.py"
+    (cold, printed), (warm, _) = python(script, folder), python(script, folder)
+    return f"{cold:.1f} / {warm:.1f}", *map(float, printed.split())
 
 
 @click.command(help=__doc__)
@@ -50,8 +52,8 @@ def main(data_dir):
         "5,000 x 20": pd.DataFrame(small).add_prefix("c"),
         "half of adult": pd.read_csv(Path(data_dir, "mixed", "adult.csv.gz")).sample(frac=0.5, random_state=0),
     }
-    times = "the command", "`tp.train`", "`--compile off`", "NumPyro", "two commands at once"
-    print_title("Seconds", "table", *times, "peak MB", "validation loss: ours / NumPyro's")
+    times = "the command", "`tp.train`", "`--compile off`", "NumPyro, cold / warm", "two commands at once"
+    print_title("Seconds", "table", *times, "peak MB", "ms a step: ours / NumPyro's", "validation loss")
     for name, table in tables.items():
         with tempfile.TemporaryDirectory() as folder:
             table.to_csv(file := Path(folder, "table.csv"), index=False)
@@ -61,11 +63,13 @@ def main(data_dir):
 
             (seconds, memory), (plain, _) = train("alone"), train("plain", "--compile", "off")
             in_python, _ = python("-c", "import sys, pyro_tprior as tp; tp.train(sys.argv[1])", file)
-            peer, loss = numpyro_run(run := tp.load(file.with_name("alone")), file)
+            peer, loss, peer_step = numpyro_runs(run := tp.load(file.with_name("alone")), file)
             with ThreadPoolExecutor(2) as pool:
                 shared = max(each for each, _ in pool.map(train, ["first", "second"]))
             losses = f"{run.history.validation_loss.iloc[-1]:.2f} / {loss:.2f}"
-            print_row(name, seconds, in_python, plain, peer, shared, max(memory), losses)
+            batches = math.ceil(len(table) * (1 - run.config.validation) / run.config.batch_size)
+            steps = f"{1e3 * run.history.seconds.median() / batches:.2f} / {peer_step:.2f}"
+            print_row(name, seconds, in_python, plain, peer, shared, max(memory), steps, losses)
 
 
 if __name__ == "__main__":

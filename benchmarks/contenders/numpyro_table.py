@@ -1,11 +1,13 @@
 """The default table model in NumPyro, with each epoch under `lax.scan`. Run it as a script, on a folder.
 
 The folder holds encoded rows, the options, and our model's first weights. So NumPyro reads no table, fits no margins,
-and does not calibrate, save or draw anything, all of which favours it. It prints its last validation loss.
+and does not calibrate, save or draw anything, all of which favours it. It prints its last validation loss,
+and the milliseconds of a step.
 """
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -20,6 +22,8 @@ from numpyro.infer import SVI, RenyiELBO
 
 numpyro.enable_validation(False)
 folder = Path(sys.argv[1])
+jax.config.update("jax_compilation_cache_dir", str(folder / "cache"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 rows, config = np.load(folder / "rows.npy"), json.loads((folder / "config.json").read_text())
 first = {name: jnp.asarray(value) for name, value in np.load(folder / "weights.npz").items()}
 numbers, counts, dim = config["numbers"], config["classes"], config["latent_dim"]
@@ -141,9 +145,10 @@ def epoch(state, training, order, key, kl_weight):
 
 # Compiled, since running each operator by itself would compile each by itself.
 state = jax.jit(svi.init)(jax.random.key(0), training[: config["batch_size"]])
-rng = np.random.default_rng(0)
+rng, times = np.random.default_rng(0), []
 for number in range(config["epochs"]):
     order = np.resize(rng.permutation(len(training)), (batches, config["batch_size"]))
     state, loss = epoch(state, training, order, jax.random.key(number), min(1.0, (number + 1) / (config["warmup"] + 1)))
     loss = float(loss)
-print(loss)
+    times.append(time.perf_counter())
+print(loss, 1e3 * np.median(np.diff(times)) / batches)

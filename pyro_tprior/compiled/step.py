@@ -1,6 +1,7 @@
 """A whole training step as one graph: the loss, its gradients and the optimiser's update."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -40,17 +41,18 @@ class WholeStep:
 
     def __init__(self, svi: SVI, batch: Tensor, weights: Sequence[Tensor], state: Sequence[Sequence[Tensor]]) -> None:
         self._svi, self._batch, self._weights, self._state = svi, batch, weights, state
-        expected = self._outcome(svi.step, batch)
-        with pyro.validation_enabled(False):
-            self._outcome(self._record, batch)
-        if not all(map(is_operator, self._gradients.graph.nodes)):
-            raise NotStaticError("its Python code reads values of tensors")
-        self.traced = self._checked(replay.on_cpu(self._graph(folds=True)), [batch], expected)
+        expected = self._outcome(svi.step, [batch])
+        try:
+            with pyro.validation_enabled(False), self._taking_back():
+                self._record(batch)
+            self.traced = self._checked(replay.on_cpu(self._graph(folds=True)), [batch], expected)
+        except Exception as error:  # The plain step has worked, so the fault is not the program's.
+            raise NotStaticError(str(error)) from error
 
     def fused(self, repeats: int) -> Callable[..., Any]:
         """Compile a function that takes a step on each of this many batches."""
         batches = [self._batch.roll(shift, 0) for shift in range(repeats)]
-        expected = self._outcome(lambda: [self.traced(batch) for batch in batches])
+        expected = self._outcome(lambda *each: [*map(self.traced, each)], batches)
         graph = _repeated(self._graph(folds=False), repeats)
         return self._checked(replay.fuse(graph, batches, torch.device("cpu")), batches, expected)
 
@@ -65,6 +67,8 @@ class WholeStep:
             return 0.0
 
         self._gradients: Recording = record(gradients, [batch], list(self._weights), True, validates=False)
+        if not all(map(is_operator, self._gradients.graph.nodes)):
+            raise NotStaticError("its Python code reads values of tensors")
         self._update = record(update, [leaf.grad for leaf in self._gradients.leaves], [], True, validates=False)
 
     def _graph(self, folds: bool) -> Graph:
@@ -72,22 +76,27 @@ class WholeStep:
         first, second = simplified(self._gradients.graph, folds), simplified(self._update.graph, folds)
         return Graph(first.arguments, first.nodes + _copied(second, first.outputs[1:]), [])
 
-    def _outcome(self, step: Callable[..., Any], *batches: Tensor) -> Outcome:
-        """The random state and `state` after a step, which is then taken back."""
-        before = Checkpoint((), chain(self._weights, *self._state), self._weights)
-        try:
+    def _outcome(self, step: Callable[..., Any], batches: list[Tensor]) -> Outcome:
+        """The random state and `state` after a step."""
+        with self._taking_back():
             step(*batches)
             return torch.get_rng_state(), [
-                [each.to(torch.float64, copy=True) for each in group] for group in self._state
+                [each.to(torch.float32, copy=True) for each in group] for group in self._state
             ]
-        finally:
-            before.restore()
 
     def _checked(self, step: Callable[..., Any], batches: list[Tensor], expected: Outcome) -> Callable[..., Any]:
-        noise, state = self._outcome(step, *batches)
+        noise, state = self._outcome(step, batches)
         if not (torch.equal(noise, expected[0]) and all(map(are_close, state, expected[1]))):
             raise NotStaticError("it did not give plain SVI's loss and gradients")
         return step
+
+    @contextmanager
+    def _taking_back(self) -> Iterator[None]:
+        before = Checkpoint((), chain(self._weights, *self._state), self._weights)
+        try:
+            yield
+        finally:
+            before.restore()
 
 
 def _repeated(graph: Graph, count: int) -> Graph:

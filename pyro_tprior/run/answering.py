@@ -132,12 +132,13 @@ class Answers:
 
     @contextmanager
     def evaluating(self, seed: int = 0) -> Iterator[None]:
+        quickly = fast_products() if self._is_ours_on_cpu else nullcontext()
         with (
             seeded(self.weight.device, seed),
             torch.no_grad(),
             pyro.validation_enabled(False),
             publishing_once(),
-            fast_products(),
+            quickly,
         ):
             if was_training := self.vae.training:
                 self.vae.eval()
@@ -160,9 +161,8 @@ class Answers:
         schema, device = self.schema.check(data), self.weight.device
         size = 1
         if len(data) > 1:
-            size = rows_answered_at_once(
-                self.vae, particles if all_at_once else min(particles, draws_at_once(self.vae, device))
-            )
+            held = particles if all_at_once else min(particles, draws_at_once(self.vae, device))
+            size = rows_answered_at_once(self.vae, held)
 
         def answer(start: int) -> np.ndarray:
             raw = data.values[slice(start, start + size) if rows is None else rows[start : start + size]]
@@ -183,6 +183,10 @@ class Answers:
         pixel_max = _pixel_max(self.schema.check(data))
         types = {name: each for name, each in self._types.items() if name in self.schema.levels}
         return Result(values, data.columns, data.shape, data, pixel_max, self.schema.levels, types, fills_gaps)
+
+    @cached_property
+    def _is_ours_on_cpu(self) -> bool:
+        return self.weight.is_cpu and is_static(self.vae)
 
     @cached_property
     def _types(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from .devices import available_memory
 from .options import Config
 from .parts import Parts
 
-# Copies of each weight: itself, its gradient, Adam's two moments, the best so far, and those in a checkpoint.
+# Copies of each weight: itself, its gradient, Adam's two moments, the best so far, and those that check a fast step.
 _WEIGHT_COPIES = 12
 _SURELY_FITS = 2**12
 

@@ -40,15 +40,14 @@ class Stepper:
         if config.warmup or config.kl_weight != 1:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
         self._parts = model, guide, optimizer, self.elbo.loss, self._loss_and_grads
-        self._by_size: dict[int, Steps] = {}
+        self._steps: dict[bool, Steps] = {}
 
     def __call__(self, batches: Tensor, is_short: bool = False) -> None:
         """A step for each line of row numbers. An epoch's one short batch is not worth a second compilation."""
         lines = self.ranks.share(batches).unbind()
-        size = lines[0].size(0)
-        if size not in self._by_size:
-            self._by_size[size] = self._make(lines[0], fuses=self.mode == "fused" and not is_short)
-        for count, step in self._by_size[size].items():
+        if is_short not in self._steps:
+            self._steps[is_short] = self._make(lines[0], fuses=self.mode == "fused" and not is_short)
+        for count, step in self._steps[is_short].items():
             while len(lines) >= count:
                 step(*map(self.rows.fetch, lines[:count]))
                 lines = lines[count:]

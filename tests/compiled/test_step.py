@@ -8,6 +8,7 @@ import pyro
 import pytest
 import torch
 from conftest import assert_same_run
+from torch import nn
 from torch.nn import functional
 
 import pyro_tprior as tp
@@ -119,6 +120,12 @@ def test_our_models_take_the_whole_step(prior, elbo, rows, monkeypatch):
     monkeypatch.setattr(step.WholeStep, "__init__", lambda *args: made.append(make(*args)))
     tp.train(rows, prior=prior, elbo=elbo, epochs=2, batch_size=8, validation=0)
     assert len(made) == 2  # The full batches, and the short one.
+
+
+def test_trying_a_step_leaves_no_trace_in_the_buffers(rows):
+    encoder = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.1), nn.Linear(8, 4))
+    run = tp.train(rows, encoder=encoder, latent_dim=2, epochs=3, batch_size=8, validation=0)
+    assert run.vae.encoder[1].num_batches_tracked == 3 * 19
 
 
 def test_a_step_that_reads_values_is_replayed_with_its_guards():

@@ -4,6 +4,7 @@ import torch
 from scipy import stats
 
 from pyro_tprior.distributions import DiagMultivariateStudentT, MultivariateNormal, MultivariateStudentT, StudentT
+from pyro_tprior.distributions.asinh import asinh
 
 LOC, ROOT = torch.tensor([1.0, -2.0, 0.0]), torch.tensor([[1.0, 0, 0], [0.5, 2, 0], [-1, 0.3, 0.5]])
 
@@ -68,3 +69,14 @@ def test_shapes(df_shape, loc_shape):
     assert wide.rsample((7,)).shape == (7, 6, *batch, 3)
     assert wide.log_prob(t.sample()).shape == wide.entropy().shape == (6, *batch)
     assert torch.equal(t.variance, torch.full((*batch, 3), 2.0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_quick_asinh_and_its_derivatives_are_torchs(dtype):
+    values = torch.randn(50, 200, dtype=dtype).t() * torch.logspace(-9, 9, 50, dtype=dtype)
+    results = []
+    for function in (asinh, torch.asinh):
+        result = function(x := values.clone().requires_grad_())
+        (slope,) = torch.autograd.grad(result.sum(), x, create_graph=True)
+        results.append([result, slope, *torch.autograd.grad(slope.sum(), x)])
+    torch.testing.assert_close(*results)

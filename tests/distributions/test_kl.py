@@ -160,6 +160,21 @@ def test_gradients(kl, a, b, sigma, p_sigma):
     assert torch.autograd.gradcheck(kl, tensors(a, b, [0.5, -1, 2], roots[0], [0, 0.1, 0], roots[1], grad=True))
 
 
+def test_two_dimensions_take_one_rotation_in_place_of_eigh(monkeypatch):
+    roots = (torch.randn(200, 2, 2, dtype=torch.float64) * (3 * torch.randn(200, 2, 2)).exp()).tril()
+    roots.diagonal(dim1=1, dim2=2).abs_()
+    roots[:3] = torch.tensor([[[1, 0], [0, 1]], [[2, 0], [0, 1]], [[5, 0], [3, 4]]])  # Equal or uncorrelated variances.
+    loc, prior = torch.randn(200, 2, dtype=torch.float64), DiagT(4.0, roots.new_zeros(2), 1.0)
+
+    def kl_and_gradient():
+        kl = kl_divergence(dist.MultivariateStudentT(roots.new_tensor(6.0), loc, roots.requires_grad_()), prior)
+        return kl, *torch.autograd.grad(kl.sum(), roots)
+
+    rotated = kl_and_gradient()
+    monkeypatch.setattr(quadrature, "_principal_axes", lambda root: torch.linalg.eigh(root @ root.mT).eigenvectors)
+    torch.testing.assert_close(rotated, kl_and_gradient(), rtol=1e-5, atol=1e-7)
+
+
 def test_a_second_derivative_of_the_dense_kl_is_refused():
     inputs = tensors(3, 3, [1, 0, 0], np.eye(3), [0, 0, 0], np.eye(3), grad=True)
     with pytest.raises(RuntimeError, match="first derivatives only"):
