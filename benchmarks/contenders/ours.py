@@ -8,8 +8,11 @@ from pyro_tprior.training.batches import Rows
 from pyro_tprior.training.building import build
 from pyro_tprior.training.defaults import resolve
 from pyro_tprior.training.loop import Trainer
+from pyro_tprior.training.modes import threads_for
 from pyro_tprior.training.options import Config
 from pyro_tprior.training.ranks import Ranks
+
+THREADS = torch.get_num_threads()
 
 
 def make(workload, prior, batch_size, data, device):
@@ -34,7 +37,11 @@ def make(workload, prior, batch_size, data, device):
     vae.masks_missing = False
     trainer = Trainer(vae, config, "fused", Rows(dataset, schema, device), split, Ranks(device))
 
+    torch.set_num_threads(THREADS)
+    threads = threads_for(vae, config)
+
     def epoch():
+        torch.set_num_threads(threads)  # As `Trainer.fit` does.
         trainer.epoch()
         return trainer.progress.history[-1]["loss"]
 

@@ -20,7 +20,7 @@ from ..vae import VAE
 from .options import Config, flag
 from .parts import Parts, family_type, likelihood_type
 
-_HIDE_MAX_FEATURES = 1000
+_HIDE_MAX_FEATURES, _SMALL_IMAGE_PIXELS = 1000, 64 * 64
 _FEW_ROWS, _LARGE_ROWS = 1000, 20_000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
@@ -125,7 +125,8 @@ def _choose_network(choose: _Chooser, data: Dataset) -> None:
     network = choose.default("network", "conv" if picture else "mlp")
     if network == "conv" and not has_grid:
         raise ValueError(f"--network conv needs images, but the rows of {data.name} have shape {data.shape}")
-    choose.default("latent_dim", 25 if picture else min(features, 8 + features // 4, 32))
+    for_pictures = 32 if network == "conv" and _has_large_images(data) else 25
+    choose.default("latent_dim", for_pictures if picture else min(features, 8 + features // 4, 32))
     choose.default_if(network != "linear", "hidden", 256 if features > 100 else 128, "to a linear network")
     choose.default_if(has_grid, "jitter", 0.1 if network == "conv" and picture else 0.0, "to rows that are not images")
     # Half of a two-column row leaves a posterior with several modes, which costs the fit more than it teaches.
@@ -176,7 +177,7 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
         raise ValueError(f"--validation {choose.config.validation:g} leaves none of the {rows} row(s) to train on")
     batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < _LARGE_ROWS else 256)
     batches = math.ceil(training_rows / batch_size)
-    steps = 0.6 * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
+    steps = (0.3 if _has_large_images(data) else 0.6) * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
     # A low --epochs does not shorten the schedule, so that added epochs continue the same run.
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
@@ -188,6 +189,12 @@ def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
     lr = choose.default("lr", 2e-2 if narrow_linear else 7e-3 if by_columns else 2e-3 if conv else 3e-3)
     choose.default("shape_lr", (3 if by_columns else 10) * lr)
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
+
+
+def _has_large_images(data: Dataset) -> bool:
+    """Their steps are slow, and a few more latents buy them more than twice the steps would."""
+    shape = image_shape(data.shape)
+    return shape is not None and shape[0] * shape[1] > _SMALL_IMAGE_PIXELS
 
 
 def _is_whole(data: Dataset) -> bool:
