@@ -278,10 +278,16 @@ def without_overrides() -> AbstractContextManager:
     return torch._C.DisableTorchFunction()
 
 
-def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], on_cpu: bool) -> Callable[..., Sequence[Tensor]]:
-    """Fuse a graph into C++ or Triton kernels that draw the same random numbers as plain torch."""
+def inductor(
+    graph: torch.fx.GraphModule, inputs: Sequence[Tensor], on_cpu: bool, in_one_block: bool
+) -> Callable[..., Sequence[Tensor]]:
+    """Fuse a graph into C++ or Triton kernels that draw the same random numbers as plain torch.
+
+    `in_one_block` takes the memory for all its intermediate tensors at once.
+    """
     options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
     for_cpu = {"cpp_wrapper": True, "cpp.enable_floating_point_contract_flag": "fast", "cpp.min_chunk_size": 2048}
+    for_cpu["memory_planning"] = in_one_block
     notes = logging.getLogger("torch._inductor.ir")  # It names each operator that it calls through the dispatcher.
     was_disabled, notes.disabled = notes.disabled, True
     try:
@@ -289,7 +295,11 @@ def inductor(graph: torch.fx.GraphModule, inputs: Sequence[Tensor], on_cpu: bool
             warnings.simplefilter("ignore")
             from torch._inductor import compile
 
-            return compile(graph, list(inputs), options | for_cpu if on_cpu else options)  # type: ignore
+            return compile(
+                graph,
+                list(inputs),
+                options | for_cpu if on_cpu else options,
+            )  # type: ignore
     finally:
         notes.disabled = was_disabled
 

@@ -3,9 +3,6 @@
 The blocks here are never touched, so they take no real memory, and other allocators simply ignore them.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 from torch import Tensor
 
@@ -18,13 +15,10 @@ def keep_freed_memory() -> None:
     _block(_LARGEST_HEAP_BLOCK)
 
 
-@contextmanager
-def keeping_more_freed_memory() -> Iterator[None]:
-    """The heap shrinks only from its top, so a block that is held there keeps all the room below it."""
+def keep_more_freed_memory() -> Tensor:
+    """For as long as the result is held. The heap shrinks only from its top, so a block there keeps the room below."""
     keep_freed_memory()
-    top = [_block(_LARGEST_HEAP_BLOCK - 2**20) for _ in range(_HELD_BLOCKS)][-1]
-    yield
-    del top
+    return [_block(_LARGEST_HEAP_BLOCK - 2**20) for _ in range(_HELD_BLOCKS)][-1]
 
 
 def _block(size: int) -> Tensor:

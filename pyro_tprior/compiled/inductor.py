@@ -8,12 +8,15 @@ from torch import Tensor, fx, nn
 from .. import _internals as internals
 from .graph import Graph, Layout, Node, substitute
 
+_SMALL = 2**13
+
 
 def compiled(graph: Graph, example: Sequence[Tensor], on_cpu: bool) -> Callable[..., Sequence[Tensor]]:
     """On the CPU, the calls between the kernels are compiled too, so that the whole graph is one C++ function."""
     module, fixed = _as_module(graph)
+    is_small = max(node.elements for node in graph.nodes) <= _SMALL  # Allocating is then much of its time.
     with torch.no_grad():
-        function = internals.inductor(module, [*example, *fixed], on_cpu)
+        function = internals.inductor(module, [*example, *fixed], on_cpu, is_small)
     return lambda *arguments: function(*arguments, *fixed)
 
 

@@ -18,7 +18,8 @@ aten = torch.ops.aten
 
 # Up to these sizes a product is better fused than called. A call costs more once oneDNN takes them.
 _TINY_PRODUCT, _TINY_BESIDE_ONEDNN = 2**15, 2**18
-_FEW_ROWS, _SPREAD = 64, 8
+_FEW_ROWS, _SPREAD, _MIN_SPREAD = 64, 8, 128
+
 _VECTOR = 16
 # Inductor takes these for cheap, and would compute them again in each kernel that needs them.
 _COSTLY = {aten.sinh.default, aten.cosh.default, aten.asinh.default}
@@ -51,7 +52,7 @@ def _spread(graph: Graph) -> set[Node]:
     """Small tensors that are broadcast. Inductor would compute each anew for every element of the large one."""
     spreading = (node for node in graph.nodes if node.op is aten.expand.default or torch.Tag.pointwise in _tags(node))
     pairs = ((node, base(source)) for node in spreading for source in node.inputs())
-    return {source for node, source in pairs if 0 < _SPREAD * source.elements <= node.elements}
+    return {source for node, source in pairs if 0 < _SPREAD * source.elements <= node.elements >= _MIN_SPREAD}
 
 
 def _tags(node: Node) -> Sequence[torch.Tag]:
@@ -68,6 +69,8 @@ def _respell(node: Node, tiny: int) -> None:
         node.op = _tiny_product
     elif is_large_product(node) and _has_few_rows(node) and not node.kwargs:
         node.op = _flipped_product
+    elif is_large_product(node) and node.op is aten.addmm.default and not node.kwargs:
+        node.op = _product_then_bias
     elif node.op is internals.draw_gamma:
         node.op = _gamma_operator()
     elif node.op is aten.nan_to_num.default and is_float32 and not node.kwargs:
@@ -125,6 +128,11 @@ def _flipped_product(*operands: Tensor) -> Tensor:
     """oneDNN copies a right side that is stored by columns, as a layer's weight is. This copies the few rows."""
     *bias, left, right = operands
     return sum(bias, (right.t() @ _turned(left)).t()).contiguous()
+
+
+def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """`addmm` would first copy the bias into every row. Here the next kernel adds it."""
+    return stored(left @ right) + bias
 
 
 def _adam(*lists: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: float, **options: Any) -> None:

@@ -53,7 +53,7 @@ class Trainer:
         self.vae, self.config, self.rows, self.ranks = vae, config, rows, ranks
         self.training_rows, self.validation_rows = split
         self.batches = math.ceil(len(self.training_rows) / config.batch_size)
-        ranks.copy_first(list(vae.state_dict().values()))
+        ranks.copy_first(vae.train().state_dict().values())
         self.optimizer = JointAdam(vae, config, ranks)
         self.stepper = Stepper(vae, config, mode, self.optimizer, rows, ranks)
         self.sums = torch.zeros_like(self.stepper.elbo.sums)
@@ -123,7 +123,8 @@ class Trainer:
         order = self.rows.index(np.random.default_rng([config.seed, epoch]).permutation(self.training_rows))
         kl_weight = config.kl_weight * min(1.0, (epoch + 1) / (config.warmup + 1))
         self.stepper.kl_weight.fill_(kl_weight)
-        self.vae.train()
+        if not self.vae.training:
+            self.vae.train()
         while len(progress.history) == epoch and not self.diverged:
             steps = self._block(order, epoch)
             if progress.step == self.batches:
@@ -174,9 +175,12 @@ class Trainer:
 
     def _close_epoch(self, kl_weight: float) -> None:
         progress = self.progress
-        self.ranks.copy_first(list(self.vae.buffers()))
-        self.vae.eval()
-        objective, reconstruction = (self.sums / len(self.training_rows)).tolist()
+        self.ranks.copy_first(self.vae.buffers())
+        if (
+            len(self.validation_rows) or self.vae.latent.amortized
+        ):  # Otherwise nothing is run, and a tiny epoch notices.
+            self.vae.eval()
+        objective, reconstruction = (total / len(self.training_rows) for total in self.sums.tolist())
         kl = (objective - reconstruction) / kl_weight
         row = {"epoch": len(progress.history) + 1, "seconds": progress.seconds, "loss": reconstruction + kl}
         row |= {"reconstruction": reconstruction, "kl": kl} | median_df(self.vae, self.rows, self.training_rows)
@@ -196,7 +200,9 @@ class Trainer:
                 self.best[name].copy_(tensor)
 
     def _is_finite(self) -> bool:
-        return bool(sum((weight.sum() for weight in self.optimizer.weights), self.sums.sum()).isfinite())
+        return math.isfinite(
+            sum(torch.stack([weight.sum() for weight in self.optimizer.weights]).tolist() + self.sums.tolist())
+        )
 
     def _save(self, save: Save) -> None:
         with self.pace.saving():

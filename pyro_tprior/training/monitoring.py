@@ -1,6 +1,7 @@
 """What is measured of the model at the end of each epoch."""
 
 import math
+import statistics
 
 import numpy as np
 import pyro
@@ -25,7 +26,7 @@ def median_df(vae: VAE, rows: Rows, training_rows: np.ndarray) -> dict[str, floa
     if not isinstance(latent, StudentTFamily):
         return {}
     if not latent.amortized:
-        return {"df": float(latent.df.quantile(0.5))}
+        return {"df": statistics.median(latent.df.flatten().tolist())}
     index = rows.index(training_rows[: len(seen)]).split(rows_at_once(vae))
     df = torch.cat([latent.df_from(vae.encoder_outputs(rows.take(each))) for each in index])
     seen.copy_(df[torch.arange(len(seen), device=df.device) % len(df)])

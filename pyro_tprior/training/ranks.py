@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -65,7 +65,7 @@ class Ranks:
             distributed.all_reduce(votes, distributed.ReduceOp.MAX)
         return votes.tolist()
 
-    def copy_first(self, tensors: list[Tensor]) -> None:
+    def copy_first(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors if self.count > 1 else ():
             with self._connected():
                 distributed.broadcast(tensor.detach(), 0)

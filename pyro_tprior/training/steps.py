@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..compiled import CompiledSVI
 from ..compiled.guards import NotStaticError
+from ..compiled.heap import keep_more_freed_memory
 from ..compiled.replay import attempt
 from ..compiled.step import WholeStep
 from ..vae import VAE
@@ -41,6 +42,7 @@ class Stepper:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
         self._parts = model, guide, optimizer, self.elbo.loss, self._loss_and_grads
         self._steps: dict[bool, Steps] = {}
+        self._held = keep_more_freed_memory()
 
     def __call__(self, batches: Tensor, is_short: bool = False) -> None:
         """A step for each line of row numbers. An epoch's one short batch is not worth a second compilation."""
