@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _internals as internals
+from ..distributions.asinh import asinh
 from .graph import Graph, Node, find, substitute
 from .guards import GuardError, expect
 from .simplify import restride
@@ -73,6 +74,8 @@ def _quickest(node: Node) -> tuple[Callable, tuple, dict[str, Any]]:
         return Tensor.copy_, args, kwargs
     if op is aten.pow.Tensor_Scalar and args[1] == 2 and layout and layout.dtype == args[0].layout.dtype:
         return Tensor.mul, (args[0], args[0]), {}
+    if op is aten.asinh.default and layout and layout.dtype == torch.float32:
+        return asinh, args, {}
     if op is internals.convert and layout and kwargs.keys() == {"dtype"} and layout.dtype != args[0].layout.dtype:
         return Tensor.to, (args[0], layout.dtype), {}
     if op in _ARITHMETIC and layout and layout.device.type == "cpu" and layout.dtype in (torch.float32, torch.float64):

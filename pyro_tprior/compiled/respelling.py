@@ -20,7 +20,7 @@ aten = torch.ops.aten
 _TINY_PRODUCT, _TINY_BESIDE_ONEDNN = 2**15, 2**18
 _FEW_ROWS, _SPREAD, _MIN_SPREAD = 64, 8, 128
 
-_VECTOR = 16
+_VECTOR, _PAST_CACHE = 16, 2**20
 # Inductor takes these for cheap, and would compute them again in each kernel that needs them.
 _COSTLY = {aten.sinh.default, aten.cosh.default, aten.asinh.default}
 # Later tensors take their layouts from these.
@@ -71,6 +71,8 @@ def _respell(node: Node, tiny: int) -> None:
         node.op = _flipped_product
     elif is_large_product(node) and node.op is aten.addmm.default and not node.kwargs:
         node.op = _product_then_bias
+    elif node.op is aten.dot.default and node.args[0] is node.args[1] and _is_low_rank(node.args[0]):
+        node.op, node.args = _squared_norm_of_product, base(node.args[0]).args
     elif node.op is internals.draw_gamma:
         node.op = _gamma_operator()
     elif node.op is aten.nan_to_num.default and is_float32 and not node.kwargs:
@@ -133,6 +135,19 @@ def _flipped_product(*operands: Tensor) -> Tensor:
 def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """`addmm` would first copy the bias into every row. Here the next kernel adds it."""
     return stored(left @ right) + bias
+
+
+def _is_low_rank(flat: Node) -> bool:
+    """Whether this is all of a product too large for the cache, with a short inner side, as a weight's gradient is."""
+    product = base(flat)
+    if product.op is not aten.mm.default or not _PAST_CACHE <= product.elements == flat.elements:
+        return False
+    return multiplies(product) <= _FEW_ROWS * product.elements
+
+
+def _squared_norm_of_product(left: Tensor, right: Tensor) -> Tensor:
+    """From two small Gram matrices, so that the product need not be made until it is used."""
+    return ((left.t() @ left) * (right @ right.t())).sum().clamp(min=0)
 
 
 def _adam(*lists: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: float, **options: Any) -> None:

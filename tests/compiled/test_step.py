@@ -103,6 +103,12 @@ def test_the_fused_step_of_a_wide_table_with_gaps():
     same_training(table, "on", epochs=2, batch_size=24, validation=0.1, lr=1e-4, warmup=0)
 
 
+def test_the_clipped_gradient_of_a_large_layer():
+    table = np.random.default_rng(0).random((48, 4200)) < 0.1
+    options = {"prior": "mvn-full", "network": "linear", "latent_dim": 22, "bias": False, "validation": 0}
+    same_training(table, "on", epochs=4, batch_size=16, lr=1e-4, clip_norm=1.0, **options)
+
+
 def test_a_wrong_fused_step_is_not_used(rows, monkeypatch):
     monkeypatch.setattr(replay, "fuse", lambda *_: lambda *batches: None)
     with pytest.warns(UserWarning, match="could not be fused.*did not give plain SVI's"):

@@ -11,6 +11,10 @@ from PIL import Image
 from sklearn.decomposition import FactorAnalysis
 
 import pyro_tprior as tp
+from pyro_tprior.data import read
+from pyro_tprior.training.defaults import resolve
+from pyro_tprior.training.modes import choose_mode
+from pyro_tprior.training.options import Config
 
 
 def test_the_command_fills_a_run_folder(cli):
@@ -202,3 +206,24 @@ def test_small_grids_of_counts_are_not_pixels():
 
 def test_a_likelihood_of_ours_acts_the_same_by_class_as_by_name(rows):
     assert_same_run(*(tp.train(rows, likelihood=each, epochs=1) for each in (tp.NormalLikelihood, "normal")))
+
+
+@pytest.mark.parametrize("side, latents, epochs", [(64, 25, round(1840 / 21)), (65, 32, round(1420 / 21))])
+def test_large_images_get_more_latents_and_fewer_steps(side, latents, epochs):
+    config = resolve(Config(), read(np.random.default_rng(0).random((1400, side, side)) < 0.1), {})
+    assert (config.network, config.latent_dim, config.epochs) == ("conv", latents, epochs)
+
+
+@pytest.mark.parametrize(
+    "options, mode",
+    [
+        ({"epochs": 1}, "plain"),
+        ({"epochs": 100}, "traced"),
+        ({"epochs": 5000}, "fused"),
+        ({"epochs": 5000, "patience": 100}, "traced"),
+        ({"epochs": 1000, "particles": 10_000}, "fused"),
+    ],
+)
+def test_auto_fuses_when_the_certain_steps_repay_it(rows, options, mode):
+    config = resolve(Config(**{"batch_size": 10, "patience": 0} | options), read(rows), {})
+    assert choose_mode(config, tp.train(rows, epochs=1).vae, len(rows)) == mode
