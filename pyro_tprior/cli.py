@@ -1,5 +1,7 @@
 """The command line: parse, call, print."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -26,6 +28,7 @@ _USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 
 class _OneLineErrors(click.Group):
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        atexit.register(gc.freeze)  # Or Python would spend half a second of its exit searching torch for cycles.
         try:
             with warnings.catch_warnings(), exiting_on_sigterm():
                 warnings.showwarning = lambda message, *_, **__: Stderr().write(f"Note: {message}\n")

@@ -7,9 +7,10 @@ import numpy as np
 import pyro
 import torch
 
-from ..answers.passes import rows_at_once
+from ..answers.passes import rows_answered_at_once, rows_at_once
 from ..distributions.noise import seed_noise
 from ..families import Mixture, StudentTFamily
+from ..params import publishing_once
 from ..vae import VAE
 from .batches import Rows
 from .objective import ELBOS
@@ -41,8 +42,8 @@ def validation_loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.nd
     draws = max(draws, config.particles) if config.elbo == "importance" else draws
     elbo = ELBOS[config.elbo](draws, rows.device)
     seed_noise(rows.device, config.seed, ranks.rank)
-    with pyro.validation_enabled(False):
-        for index in own.split(max(1, rows_at_once(vae) // draws)) if len(own) else ():
+    with pyro.validation_enabled(False), publishing_once():
+        for index in own.split(rows_answered_at_once(vae, draws)) if len(own) else ():
             elbo.differentiable_loss(vae.model, vae.guide, rows.take(index))
     ranks.sum_all([elbo.sums])
     return float(elbo.sums[0]) / len(validation_rows)
