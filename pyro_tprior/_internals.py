@@ -295,11 +295,7 @@ def inductor(
             warnings.simplefilter("ignore")
             from torch._inductor import compile
 
-            return compile(
-                graph,
-                list(inputs),
-                options | for_cpu if on_cpu else options,
-            )  # type: ignore
+            return compile(graph, list(inputs), options | for_cpu if on_cpu else options)  # type: ignore
     finally:
         notes.disabled = was_disabled
 

@@ -15,7 +15,7 @@ from . import ufuncs
 from .emit import binding
 from .graph import Graph, Layout, Node, substitute
 from .matmul import is_large_product, through_onednn
-from .simplify import is_filled_with, is_view, restride
+from .simplify import is_filled_with, is_view, owner, restride, written
 from .ufuncs import Call
 
 aten = torch.ops.aten
@@ -34,10 +34,10 @@ class Buffered:
         for node in graph.nodes:
             if node.op is operator.getitem:
                 self._parts[node.args[0]].append(node)
-        last_use = {_owner(source): node for node in graph.nodes for source in node.inputs()}
+        last_use = {owner(source): node for node in graph.nodes for source in node.inputs()}
         last_use |= dict.fromkeys(graph.arguments, Node())
         for node in graph.nodes:
-            dying = [each for each in dict.fromkeys(map(_owner, node.inputs())) if last_use[each] is node]
+            dying = [each for each in dict.fromkeys(map(owner, node.inputs())) if last_use[each] is node]
             self._plan(node, dying)
             for each in dying:
                 if (memory := self._memory.pop(each, None)) is not None:
@@ -63,7 +63,7 @@ class Buffered:
             self._values[node] = None
             self._calls.append((_copy_results, (partial(internals.unwrapped(node.op), *args, **kwargs), rooms)))
         else:
-            target = _written(node)
+            target = written(node)
             out = self._values[node] = self._bound(target) if target else self._allocate(node, dying)
             self._calls += [] if "empty" in _name(node) else _calls(node, out, args, kwargs)
 
@@ -71,7 +71,7 @@ class Buffered:
         assert node.layout is not None
         if dying and ufuncs.may_overwrite_operand(_name(node)):
             for each in dying:
-                readers = {source for source in node.inputs() if _owner(source) is each}
+                readers = {source for source in node.inputs() if owner(source) is each}
                 if readers == {each} and each in self._memory and node.layout.matches(each.layout):
                     self._memory[node] = self._memory.pop(each)
                     return self._values[each].as_strided(*node.layout[:2])
@@ -92,7 +92,7 @@ def _calls(node: Node, out: Tensor, args: tuple, kwargs: dict[str, Any]) -> list
     if (calls := ufuncs.numpy_calls(_name(node), out, args, options)) is not None:
         return calls
     op = node.op
-    if not _written(node):
+    if not written(node):
         if not (found := internals.out_variant(op)) or kwargs.keys() & _TENSOR_OPTIONS:
             return [(_copy_result, (partial(internals.unwrapped(op), *args, **kwargs), out))]
         op, kwargs = found[0], kwargs | {found[1]: out}
@@ -110,20 +110,6 @@ def is_operator(node: Node) -> bool:
 def _name(node: Node) -> str:
     """The same for an operator and its in-place form."""
     return node.op.overloadpacket.__name__.removesuffix("_")
-
-
-def _written(node: Node) -> Node | None:
-    """The operand that a call changes in place, and gives as its result."""
-    if not node.has_effect or node.layout is None:
-        return None
-    return next(iter(internals.written_arguments(node.op, node.args, node.kwargs, Node)), None)
-
-
-def _owner(node: Node) -> Node:
-    """The call that made the memory which this one shows."""
-    while source := node.args[0] if is_view(node) else _written(node):
-        node = source
-    return node
 
 
 def _extent(layout: Layout) -> int:

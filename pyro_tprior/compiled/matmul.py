@@ -12,14 +12,14 @@ from .graph import Node
 
 aten = torch.ops.aten
 
-PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
+_PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
 # Below this size, the ordinary product is as fast.
 _MIN_MULTIPLIES = 2**19
 
 
 def multiplies(node: Node) -> int:
     """How many a product takes. Any other call has 0."""
-    return node.args[-2].layout.shape.numel() * node.args[-1].layout.shape[-1] if node.op in PRODUCTS else 0
+    return node.args[-2].elements * node.args[-1].layout.shape[-1] if node.op in _PRODUCTS else 0
 
 
 def is_large_product(node: Node) -> bool:

@@ -51,10 +51,8 @@ class Recorder(internals.OperatorMode):
             return self._store_gradient(result, node.args[1])
         if op is aten.normal_.default and self._fills_last_empty(node) and result.is_contiguous():
             self.nodes.pop()  # Recorded without a write, what follows from it can be simplified.
-            node, written = (
-                Node(aten.randn.default, (result.shape,), {"dtype": result.dtype, "device": result.device}),
-                [],
-            )
+            options = {"dtype": result.dtype, "device": result.device}
+            node, written = Node(aten.randn.default, (result.shape,), options), []
         node.has_effect = bool(written) or result is None or torch.Tag.nondeterministic_seeded in op.tags
         self._written.update(map(storage, written))
         self.nodes.append(node)

@@ -46,9 +46,8 @@ def fused(recording: Recording) -> Replay:
 
 def fuse(graph: Graph, example: Sequence[Tensor], device: torch.device) -> Callable[..., Sequence[Tensor]]:
     """A function of the arguments of a graph that has no guards, or only deferred ones."""
-    keep_freed_memory()
-    on_cpu = device.type == "cpu"
-    function = compiled(respelled(graph) if on_cpu else graph, example, on_cpu)
+    is_cpu = device.type == "cpu"
+    function = compiled(respelled(graph) if is_cpu else graph, example, is_cpu)
     return fast_products()(function) if any(map(is_large_product, graph.nodes)) else function
 
 

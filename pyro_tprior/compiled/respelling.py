@@ -18,9 +18,9 @@ aten = torch.ops.aten
 
 # Up to these sizes a product is better fused than called. A call costs more once oneDNN takes them.
 _TINY_PRODUCT, _TINY_BESIDE_ONEDNN = 2**15, 2**18
-_FEW_ROWS, _SPREAD, _MIN_SPREAD = 64, 8, 128
-
-_VECTOR, _PAST_CACHE = 16, 2**20
+_FEW_ROWS, _VECTOR, _PAST_CACHE = 64, 16, 2**20
+# A tensor is spread if it meets one this many times its size, of at least this many elements.
+_SPREAD, _MIN_SPREAD = 8, 128
 # Inductor takes these for cheap, and would compute them again in each kernel that needs them.
 _COSTLY = {aten.sinh.default, aten.cosh.default, aten.asinh.default}
 # Later tensors take their layouts from these.
@@ -31,11 +31,11 @@ def respelled(graph: Graph) -> Graph:
     """The graph, for the CPU."""
     tiny = _TINY_BESIDE_ONEDNN if any(map(is_large_product, graph.nodes)) else _TINY_PRODUCT
     kept = _spread(graph) | {node for node in graph.nodes if node.op in _COSTLY}
-    is_kept = (node in kept for node in graph.nodes)
+    is_kept = (node in kept for node in graph.nodes)  # `rule` gets a copy of each node, in this order.
 
     def rule(node: Node, nodes: list[Node]) -> Node:
         keeps, is_source = next(is_kept), node.op in _SOURCES
-        if node.mutable and node.op is not internals.adam_kernel:
+        if node.mutable:
             return node
         _respell(node, tiny)
         if not (keeps or is_source):
@@ -142,7 +142,8 @@ def _is_low_rank(flat: Node) -> bool:
     product = base(flat)
     if product.op is not aten.mm.default or not _PAST_CACHE <= product.elements == flat.elements:
         return False
-    return multiplies(product) <= _FEW_ROWS * product.elements
+    is_kept_as_it_is = not any(each.mutable for each in (product, *product.inputs()))
+    return is_kept_as_it_is and multiplies(product) <= _FEW_ROWS * product.elements
 
 
 def _squared_norm_of_product(left: Tensor, right: Tensor) -> Tensor:

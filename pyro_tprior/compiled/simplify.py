@@ -75,6 +75,20 @@ def base(node: Node) -> Node:
     return base(node.args[0]) if is_view(node) else node
 
 
+def written(node: Node) -> Node | None:
+    """The operand that a call changes in place, and gives as its result."""
+    if not node.has_effect or node.layout is None:
+        return None
+    return next(iter(internals.written_arguments(node.op, node.args, node.kwargs, Node)), None)
+
+
+def owner(node: Node) -> Node:
+    """The call that made the memory which this one shows."""
+    while source := node.args[0] if is_view(node) else written(node):
+        node = source
+    return node
+
+
 def rearranges(node: Node) -> bool:
     """Whether a call only shows all of a tensor's elements in another shape or order."""
     return node.op in _REARRANGEMENTS or node.op is restride
@@ -89,13 +103,11 @@ def with_own_gradients(graph: Graph, original: Graph) -> Graph:
     taken: set[Node] = set()
     nodes, (loss, *grads) = list(graph.nodes), graph.outputs
     for position, (grad, wanted) in enumerate(zip(grads, original.outputs[1:])):
-        base = grad
-        while is_view(base) or (base.mutable and base.has_effect and base.args and isinstance(base.args[0], Node)):
-            base = base.args[0]
-        if base.op is None or base in taken or not wanted.layout.matches(grad.layout):
+        memory = owner(grad)
+        if memory.op is None or memory in taken or not wanted.layout.matches(grad.layout):
             nodes += copy_of(grad, wanted.layout)
             grads[position] = nodes[-1]
-        taken.add(base)
+        taken.add(memory)
     return replace(graph, nodes=nodes, outputs=[loss, *grads])
 
 
@@ -111,7 +123,7 @@ def _shortened(node: Node) -> Node:
     if node.layout is None or not isinstance(source, Node) or source.layout is None:
         return node
     is_sum = node.op in (aten.sum.default, aten.sum.dim_IntList) and source.layout.dtype == node.layout.dtype
-    if is_sum and source.layout.shape.numel() == node.layout.shape.numel() and source.layout.is_contiguous():
+    if is_sum and source.elements == node.elements and source.layout.is_contiguous():
         node.op, node.kwargs = aten.view.default, {}
     elif not rearranges(node):
         return node
@@ -177,7 +189,7 @@ def _folded(node: Node) -> Node:
     constant = all(source.constant for source in sources)
     if node.layout is None or any(source.value is None for source in sources):
         return node
-    if not is_view(node) and not (constant and node.layout.shape.numel() <= _MAX_FOLDED_ELEMENTS):
+    if not is_view(node) and not (constant and node.elements <= _MAX_FOLDED_ELEMENTS):
         return node
     args, kwargs = substitute(Node, lambda source: source.value.detach(), (node.args, node.kwargs))
     return Node(layout=node.layout, value=node.op(*args, **kwargs), constant=constant)

@@ -83,7 +83,7 @@ def _sum(out: Tensor, source: Tensor, dims: list[int] | None = None, keepdim: bo
 
 
 def _product(out: Tensor, left: Tensor, right: Tensor) -> list[Call] | None:
-    small = left.dim() == 2 and left.numel() * right.size(1) <= _PRODUCT_MAX
+    small = left.numel() * right.size(1) <= _PRODUCT_MAX
     return [(np.matmul, (_array(left), _array(right), _array(out)))] if small else None
 
 

@@ -53,7 +53,8 @@ class Trainer:
         self.vae, self.config, self.rows, self.ranks = vae, config, rows, ranks
         self.training_rows, self.validation_rows = split
         self.batches = math.ceil(len(self.training_rows) / config.batch_size)
-        ranks.copy_first(vae.train().state_dict().values())
+        vae.train()
+        ranks.copy_first(vae.state_dict().values())
         self.optimizer = JointAdam(vae, config, ranks)
         self.stepper = Stepper(vae, config, mode, self.optimizer, rows, ranks)
         self.sums = torch.zeros_like(self.stepper.elbo.sums)
@@ -176,9 +177,8 @@ class Trainer:
     def _close_epoch(self, kl_weight: float) -> None:
         progress = self.progress
         self.ranks.copy_first(self.vae.buffers())
-        if (
-            len(self.validation_rows) or self.vae.latent.amortized
-        ):  # Otherwise nothing is run, and a tiny epoch notices.
+        # Otherwise no network is run, and switching modes would slow a tiny model's epoch.
+        if len(self.validation_rows) or self.vae.latent.amortized:
             self.vae.eval()
         objective, reconstruction = (total / len(self.training_rows) for total in self.sums.tolist())
         kl = (objective - reconstruction) / kl_weight
@@ -200,9 +200,8 @@ class Trainer:
                 self.best[name].copy_(tensor)
 
     def _is_finite(self) -> bool:
-        return math.isfinite(
-            sum(torch.stack([weight.sum() for weight in self.optimizer.weights]).tolist() + self.sums.tolist())
-        )
+        totals = torch.stack([weight.sum() for weight in self.optimizer.weights])
+        return math.isfinite(sum(totals.tolist() + self.sums.tolist()))
 
     def _save(self, save: Save) -> None:
         with self.pace.saving():

@@ -35,12 +35,17 @@ class Stepper:
     def __init__(self, vae: VAE, config: Config, mode: str, optimizer: JointAdam, rows: Rows, ranks: Ranks) -> None:
         self.vae, self.config, self.mode = vae, config, mode
         self.optimizer, self.rows, self.ranks = optimizer, rows, ranks
-        self.elbo = ELBOS[config.elbo](config.particles, rows.device)
+        self.elbo = elbo = ELBOS[config.elbo](config.particles, rows.device)
         self.kl_weight = torch.ones((), device=rows.device)
         model, guide = vae.model, vae.guide
         if config.warmup or config.kl_weight != 1:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
-        self._parts = model, guide, optimizer, self.elbo.loss, self._loss_and_grads
+
+        # Not a method, which would tie the rows and the buffers in a cycle that outlives the training.
+        def loss_and_grads(model: Callable, guide: Callable, fetched: Tensor) -> Any:
+            return elbo.loss_and_grads(model, guide, augment(rows.finish(fetched), config, rows.schema))
+
+        self._parts = model, guide, optimizer, elbo.loss, loss_and_grads
         self._steps: dict[bool, Steps] = {}
         self._held = keep_more_freed_memory()
 
@@ -53,10 +58,6 @@ class Stepper:
             while len(lines) >= count:
                 step(*map(self.rows.fetch, lines[:count]))
                 lines = lines[count:]
-
-    def _loss_and_grads(self, model: Callable, guide: Callable, fetched: Tensor) -> Any:
-        x = augment(self.rows.finish(fetched), self.config, self.rows.schema)
-        return self.elbo.loss_and_grads(model, guide, x)
 
     def _make(self, index: Tensor, fuses: bool) -> Steps:
         if not len(index):  # A rank with no rows still takes part in the update.
