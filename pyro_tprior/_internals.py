@@ -9,6 +9,7 @@ from functools import cache
 from operator import attrgetter
 from types import CodeType
 from typing import Any
+from unittest.mock import patch
 
 import pyro
 import torch
@@ -279,25 +280,28 @@ def without_overrides() -> AbstractContextManager:
 
 
 def inductor(
-    graph: torch.fx.GraphModule, inputs: Sequence[Tensor], on_cpu: bool, in_one_block: bool
+    graph: torch.fx.GraphModule, inputs: Sequence[Tensor], on_cpu: bool, around_kernel: Callable[[Callable], Callable]
 ) -> Callable[..., Sequence[Tensor]]:
     """Fuse a graph into C++ or Triton kernels that draw the same random numbers as plain torch.
 
-    `in_one_block` takes the memory for all its intermediate tensors at once.
+    The result calls what `around_kernel` makes of each C++ kernel.
     """
     options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
-    for_cpu = {"cpp_wrapper": True, "cpp.enable_floating_point_contract_flag": "fast", "cpp.min_chunk_size": 2048}
-    for_cpu["memory_planning"] = in_one_block
+    for_cpu = {"cpp_wrapper": False, "cpp.enable_floating_point_contract_flag": "fast", "cpp.min_chunk_size": 2048}
     notes = logging.getLogger("torch._inductor.ir")  # It names each operator that it calls through the dispatcher.
-    was_disabled, notes.disabled = notes.disabled, True
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            from torch._inductor import compile
+    with warnings.catch_warnings(), patch.object(notes, "disabled", True):
+        warnings.simplefilter("ignore")
+        from torch._inductor import compile
+        from torch._inductor.async_compile import AsyncCompile
 
+        build = AsyncCompile.cpp_pybinding
+        with patch.object(AsyncCompile, "cpp_pybinding", lambda *args: around_kernel(build(*args))):
             return compile(graph, list(inputs), options | for_cpu if on_cpu else options)  # type: ignore
-    finally:
-        notes.disabled = was_disabled
+
+
+def in_memory(tensor: Tensor) -> Tensor:
+    """The same values, computed once. Inductor has to write a tensor to memory before it can give it strides."""
+    return tensor.as_strided(tensor.shape, tensor.stride())
 
 
 def has_amx() -> bool:

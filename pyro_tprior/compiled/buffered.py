@@ -61,7 +61,7 @@ class Buffered:
             rooms = [(part.args[1], self._allocate(part)) for part in self._parts[node]]
             self._values |= {part: room for part, (_, room) in zip(self._parts[node], rooms)}
             self._values[node] = None
-            self._calls.append((_copy_results, (partial(internals.unwrapped(node.op), *args, **kwargs), rooms)))
+            self._calls.append((copy_results, (partial(internals.unwrapped(node.op), *args, **kwargs), rooms)))
         else:
             target = written(node)
             out = self._values[node] = self._bound(target) if target else self._allocate(node, dying)
@@ -94,7 +94,7 @@ def _calls(node: Node, out: Tensor, args: tuple, kwargs: dict[str, Any]) -> list
     op = node.op
     if not written(node):
         if not (found := internals.out_variant(op)) or kwargs.keys() & _TENSOR_OPTIONS:
-            return [(_copy_result, (partial(internals.unwrapped(op), *args, **kwargs), out))]
+            return [(copy_results, (partial(internals.unwrapped(op), *args, **kwargs), [(0, out)]))]
         op, kwargs = found[0], kwargs | {found[1]: out}
     function = partial(binding(op, args, kwargs), **kwargs)
     return [(through_onednn, (function, *args)) if is_large_product(node) else (function, args)]
@@ -116,11 +116,8 @@ def _extent(layout: Layout) -> int:
     return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(layout.shape, layout.stride))
 
 
-def _copy_result(function: Callable[[], Tensor], room: Tensor) -> None:
-    room.copy_(function())
-
-
-def _copy_results(function: Callable[[], Sequence[Tensor]], rooms: list[tuple[int, Tensor]]) -> None:
+def copy_results(function: Callable[[], Any], rooms: list[tuple[int, Tensor]]) -> None:
+    """For an operator that cannot write into a given tensor. Each room comes with its result's position."""
     results = function()
     for index, room in rooms:
-        room.copy_(results[index])
+        room.copy_(results if isinstance(results, Tensor) else results[index])

@@ -7,22 +7,21 @@ from torch import Tensor, fx, nn
 
 from .. import _internals as internals
 from .graph import Graph, Layout, Node, substitute
-
-_SMALL = 2**13
+from .tape import Tape, audible
 
 
 def compiled(graph: Graph, example: Sequence[Tensor], on_cpu: bool) -> Callable[..., Sequence[Tensor]]:
-    """On the CPU, the calls between the kernels are compiled too, so that the whole graph is one C++ function."""
+    """On the CPU this also runs the graph once, and each call overwrites the outputs of the last."""
     module, fixed = _as_module(graph)
-    is_small = max(node.elements for node in graph.nodes) <= _SMALL  # Allocating is then much of its time.
+    rooms = [each.detach().clone() for each in example] if on_cpu else example
     with torch.no_grad():
-        function = internals.inductor(module, [*example, *fixed], on_cpu, is_small)
-    return lambda *arguments: function(*arguments, *fixed)
+        function = internals.inductor(module, [*rooms, *fixed], on_cpu, audible)
 
+    def bound(*arguments: Tensor) -> Sequence[Tensor]:
+        return function(*arguments, *fixed)
 
-def stored(tensor: Tensor) -> Tensor:
-    """The same values, computed once. Inductor has to write a tensor to memory before it can give it strides."""
-    return tensor.as_strided(tensor.shape, tensor.stride())
+    written = [position for position, node in enumerate(graph.arguments) if node.mutable]
+    return Tape(bound, rooms, written) if on_cpu else bound
 
 
 def _as_module(graph: Graph) -> tuple[fx.GraphModule, list[Tensor]]:

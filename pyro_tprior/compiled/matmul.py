@@ -1,6 +1,6 @@
 """Faster matrix products on the CPU, through oneDNN, where torch's default does not use all of an AMD core."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _internals as internals
-from .graph import Node
+from .graph import Layout, Node
 
 aten = torch.ops.aten
 
@@ -23,10 +23,16 @@ def multiplies(node: Node) -> int:
 
 
 def is_large_product(node: Node) -> bool:
-    """Only shapes decide, never values."""
-    if multiplies(node) < _MIN_MULTIPLIES or node.op is aten.bmm.default or node.layout is None:
+    return node.op in _PRODUCTS and is_large(node.op, [each.layout for each in node.args])
+
+
+def is_large(op: Any, operands: Sequence[Layout]) -> bool:
+    """Whether this call is a product for oneDNN. Only shapes decide, never values."""
+    if op.overloadpacket not in {product.overloadpacket for product in _PRODUCTS}:
         return False
-    return node.layout.device.type == "cpu" and node.layout.dtype == torch.float32 and _onednn_is_exact()
+    *_, left, right = operands
+    is_float32 = left.device.type == "cpu" and left.dtype == torch.float32
+    return is_float32 and left.shape[-2:].numel() * right.shape[-1] >= _MIN_MULTIPLIES and _onednn_is_exact()
 
 
 def speed_up_product(node: Node, _: list[Node]) -> Node:

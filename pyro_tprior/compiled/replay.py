@@ -16,7 +16,7 @@ from .emit import as_function
 from .graph import Graph, Recording, find
 from .heap import keep_freed_memory
 from .inductor import compiled
-from .matmul import fast_products, is_large_product, speed_up_product
+from .matmul import speed_up_product
 from .respelling import respelled
 from .simplify import simplified
 
@@ -47,8 +47,7 @@ def fused(recording: Recording) -> Replay:
 def fuse(graph: Graph, example: Sequence[Tensor], device: torch.device) -> Callable[..., Sequence[Tensor]]:
     """A function of the arguments of a graph that has no guards, or only deferred ones."""
     is_cpu = device.type == "cpu"
-    function = compiled(respelled(graph) if is_cpu else graph, example, is_cpu)
-    return fast_products()(function) if any(map(is_large_product, graph.nodes)) else function
+    return compiled(respelled(graph) if is_cpu else graph, example, is_cpu)
 
 
 def on_cpu(graph: Graph) -> Callable[..., Any]:
@@ -57,8 +56,12 @@ def on_cpu(graph: Graph) -> Callable[..., Any]:
         function: Callable = as_function(graph.rewritten(speed_up_product))
     else:
         function = Buffered(graph)
-    replay = _as_replay(function)
-    return lambda *arguments: replay(arguments)
+    return _as_step(function)
+
+
+def fused_on_cpu(graph: Graph, example: Sequence[Tensor]) -> Callable[..., Any]:
+    """The compiled form of such a graph. Making it runs the graph once."""
+    return _as_step(fuse(graph, example, torch.device("cpu")))
 
 
 def captured(replay: Replay, recording: Recording) -> Replay:
@@ -79,6 +82,11 @@ def attempt(description: str) -> Iterator[None]:
     except Exception as error:  # Compilers fail in many ways, and the slower form is always there.
         cause = str(error).strip().partition("\n")[0]
         warnings.warn(f"the step could not be {description}, so it runs without that: {cause}", stacklevel=3)
+
+
+def _as_step(function: Callable[..., Any]) -> Callable[..., Any]:
+    replay = _as_replay(function)
+    return lambda *arguments: replay(arguments)
 
 
 def _as_replay(function: Callable[..., Sequence[Any]], numbers_on: torch.device | None = None) -> Replay:

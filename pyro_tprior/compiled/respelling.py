@@ -9,15 +9,14 @@ import torch
 from torch import Tensor
 
 from .. import _internals as internals
+from .._internals import in_memory
 from .graph import Graph, Node, find
-from .inductor import stored
 from .matmul import is_large_product, multiplies
 from .simplify import base
 
 aten = torch.ops.aten
 
-# Up to these sizes a product is better fused than called. A call costs more once oneDNN takes them.
-_TINY_PRODUCT, _TINY_BESIDE_ONEDNN = 2**15, 2**18
+_TINY_PRODUCT = 2**15  # Up to this size a product is better fused than called.
 _FEW_ROWS, _VECTOR, _PAST_CACHE = 64, 16, 2**20
 # A tensor is spread if it meets one this many times its size, of at least this many elements.
 _SPREAD, _MIN_SPREAD = 8, 128
@@ -29,7 +28,6 @@ _SOURCES = {aten.randn.default, aten.index_select.default}
 
 def respelled(graph: Graph) -> Graph:
     """The graph, for the CPU."""
-    tiny = _TINY_BESIDE_ONEDNN if any(map(is_large_product, graph.nodes)) else _TINY_PRODUCT
     kept = _spread(graph) | {node for node in graph.nodes if node.op in _COSTLY}
     is_kept = (node in kept for node in graph.nodes)  # `rule` gets a copy of each node, in this order.
 
@@ -37,10 +35,10 @@ def respelled(graph: Graph) -> Graph:
         keeps, is_source = next(is_kept), node.op in _SOURCES
         if node.mutable:
             return node
-        _respell(node, tiny)
+        _respell(node)
         if not (keeps or is_source):
             return node
-        nodes += [node, Node(_rows_last if is_source else stored, (node,), {}, node.layout)]
+        nodes += [node, Node(_rows_last if is_source else in_memory, (node,), {}, node.layout)]
         return nodes[-1]
 
     graph = graph.rewritten(rule)
@@ -59,16 +57,16 @@ def _tags(node: Node) -> Sequence[torch.Tag]:
     return getattr(node.op, "tags", ())
 
 
-def _respell(node: Node, tiny: int) -> None:
+def _respell(node: Node) -> None:
     is_float32 = node.layout is not None and node.layout.dtype == torch.float32
     if node.op is aten.binary_cross_entropy_with_logits.default and node.args[2:] == (None, None, 0) and is_float32:
         node.op, node.args = _cross_entropy, node.args[:2]
     elif node.op in (aten.view.default, internals.unsafe_view):
         node.op = aten.reshape.default  # Its source may no longer be laid out as it was recorded.
-    elif 0 < multiplies(node) <= tiny and not node.kwargs:
+    elif 0 < multiplies(node) <= _TINY_PRODUCT and not node.kwargs:
         node.op = _tiny_product
     elif is_large_product(node) and _has_few_rows(node) and not node.kwargs:
-        node.op = _flipped_product
+        node.op = _flipped_product if node.args[-1].layout.stride[0] == 1 else _split_product
     elif is_large_product(node) and node.op is aten.addmm.default and not node.kwargs:
         node.op = _product_then_bias
     elif node.op is aten.dot.default and node.args[0] is node.args[1] and _is_low_rank(node.args[0]):
@@ -88,7 +86,7 @@ def _rows_last(tensor: Tensor) -> Tensor:
 
 
 def _turned(tensor: Tensor) -> Tensor:
-    return stored(tensor.movedim(0, -1).clone(memory_format=torch.contiguous_format))
+    return in_memory(tensor.movedim(0, -1).clone(memory_format=torch.contiguous_format))
 
 
 def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
@@ -122,8 +120,8 @@ def _tiny_product(*operands: Tensor) -> Tensor:
 
 
 def _has_few_rows(product: Node) -> bool:
-    (rows, inner), right = product.args[-2].layout.shape, product.args[-1].layout
-    return rows <= _FEW_ROWS and inner >= 4 * rows and right.stride[0] == 1
+    rows, inner = product.args[-2].layout.shape
+    return rows <= _FEW_ROWS and inner >= 4 * rows
 
 
 def _flipped_product(*operands: Tensor) -> Tensor:
@@ -132,9 +130,16 @@ def _flipped_product(*operands: Tensor) -> Tensor:
     return sum(bias, (right.t() @ _turned(left)).t()).contiguous()
 
 
+def _split_product(*operands: Tensor) -> Tensor:
+    """Each thread reads the rows of the weight that it will update, so that they stay in its core's cache alone."""
+    *bias, left, right = operands
+    parts = math.gcd(len(right), torch.get_num_threads())
+    return sum(bias, (right.unflatten(0, (parts, -1)).mT @ _turned(left).unflatten(0, (parts, -1))).sum(0).t())
+
+
 def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """`addmm` would first copy the bias into every row. Here the next kernel adds it."""
-    return stored(left @ right) + bias
+    return in_memory(left @ right) + bias
 
 
 def _is_low_rank(flat: Node) -> bool:
@@ -155,8 +160,8 @@ def _adam(*lists: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: flo
     """What torch's fused kernel does, without weight decay."""
     weights, grads, means, squares, _, steps = lists
     count, divisor = steps[0].double(), options.get("grad_scale")
-    size, boost = stored((lr / (1 - beta1**count)).float()), stored((1 - beta2**count).rsqrt().float())
-    shrink = 1 if divisor is None else stored(divisor.reciprocal())
+    size, boost = in_memory((lr / (1 - beta1**count)).float()), in_memory((1 - beta2**count).rsqrt().float())
+    shrink = 1 if divisor is None else in_memory(divisor.reciprocal())
     for weight, grad, mean, square in zip(weights, grads, means, squares):
         grad = grad * shrink
         mean.add_((1 - beta1) * (grad - mean))

@@ -12,14 +12,16 @@ from pyro import poutine
 from pyro.infer import SVI
 from torch import Tensor
 
+from ..distributions.tridiagonal import for_a_compiler
 from . import replay
 from .buffered import is_operator
-from .graph import Graph, Node, Recording, substitute
+from .graph import Graph, Node, substitute
 from .guards import NotStaticError
 from .recording import record
 from .simplify import base, simplified
 from .trial import Checkpoint, are_close
 
+Step = Callable[[Tensor], Any]
 Outcome = tuple[Tensor, list[list[Tensor]]]
 
 
@@ -41,51 +43,50 @@ class WholeStep:
 
     def __init__(self, svi: SVI, batch: Tensor, weights: Sequence[Tensor], state: Sequence[Sequence[Tensor]]) -> None:
         self._svi, self._batch, self._weights, self._state = svi, batch, weights, state
-        expected = self._outcome(svi.step, [batch])
+        self._expected = self._outcome(svi.step)
         try:
-            with pyro.validation_enabled(False), self._taking_back():
-                self._record(batch)
-            self.traced = self._checked(replay.on_cpu(self._graph(folds=True)), [batch], expected)
+            self.traced = self._checked(replay.on_cpu(self._graph(folds=True)))
         except Exception as error:  # The plain step has worked, so the fault is not the program's.
             raise NotStaticError(str(error)) from error
 
-    def fused(self, repeats: int) -> Callable[..., Any]:
-        """Compile a function that takes a step on each of this many batches."""
-        batches = [self._batch.roll(shift, 0) for shift in range(repeats)]
-        expected = self._outcome(lambda *each: [*map(self.traced, each)], batches)
-        graph = _repeated(self._graph(folds=False), repeats)
-        return self._checked(replay.fuse(graph, batches, torch.device("cpu")), batches, expected)
+    def fused(self) -> Step:
+        """Compile the step. It is checked against the plain one, so ask for it before taking any."""
+        with for_a_compiler():
+            graph = self._graph(folds=False)
+        with self._taking_back():
+            step = replay.fused_on_cpu(graph, [self._batch])
+        return self._checked(step)
 
-    def _record(self, batch: Tensor) -> None:
+    def _graph(self, folds: bool) -> Graph:
+        """The halves are simplified apart, so that the first can count on its weights staying as they are."""
+
         def gradients(stand_ins: list[Tensor]) -> float:
             with poutine.trace(param_only=True):
                 self._svi.loss_and_grads(self._svi.model, self._svi.guide, *stand_ins)
             return 0.0
 
         def update(grads: list[Tensor]) -> float:
-            self._svi.optim.apply_gradients(self._gradients.leaves, grads)
+            self._svi.optim.apply_gradients(backward.leaves, grads)
             return 0.0
 
-        self._gradients: Recording = record(gradients, [batch], list(self._weights), True, validates=False)
-        if not all(map(is_operator, self._gradients.graph.nodes)):
-            raise NotStaticError("its Python code reads values of tensors")
-        self._update = record(update, [leaf.grad for leaf in self._gradients.leaves], [], True, validates=False)
-
-    def _graph(self, folds: bool) -> Graph:
-        """The halves are simplified apart, so that the first can count on its weights staying as they are."""
-        first, second = simplified(self._gradients.graph, folds), simplified(self._update.graph, folds)
+        with pyro.validation_enabled(False), self._taking_back():
+            backward = record(gradients, [self._batch], list(self._weights), True, validates=False)
+            if not all(map(is_operator, backward.graph.nodes)):
+                raise NotStaticError("its Python code reads values of tensors")
+            updating = record(update, [leaf.grad for leaf in backward.leaves], [], True, validates=False)
+        first, second = simplified(backward.graph, folds), simplified(updating.graph, folds)
         return Graph(first.arguments, first.nodes + _copied(second, first.outputs[1:]), [])
 
-    def _outcome(self, step: Callable[..., Any], batches: list[Tensor]) -> Outcome:
+    def _outcome(self, step: Step) -> Outcome:
         """The random state and `state` after a step."""
         with self._taking_back():
-            step(*batches)
+            step(self._batch)
             return torch.get_rng_state(), [
                 [each.to(torch.float32, copy=True) for each in group] for group in self._state
             ]
 
-    def _checked(self, step: Callable[..., Any], batches: list[Tensor], expected: Outcome) -> Callable[..., Any]:
-        noise, state = self._outcome(step, batches)
+    def _checked(self, step: Step) -> Step:
+        (noise, state), expected = self._outcome(step), self._expected
         if not (torch.equal(noise, expected[0]) and all(map(are_close, state, expected[1]))):
             raise NotStaticError("it did not give plain SVI's loss and gradients")
         return step
@@ -97,11 +98,6 @@ class WholeStep:
             yield
         finally:
             before.restore()
-
-
-def _repeated(graph: Graph, count: int) -> Graph:
-    arguments = [replace(graph.arguments[0]) for _ in range(count)]
-    return Graph(arguments, [node for argument in arguments for node in _copied(graph, [argument])], [])
 
 
 def _copied(graph: Graph, arguments: Sequence[Node]) -> list[Node]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Independent, Normal, StudentT, register_kl
 
 from .. import _internals as internals
-from . import elementwise, quadrature, standard_t
+from . import elementwise, quadrature, standard_t, tridiagonal
 from .broadcast import unexpand
 from .full_covariance import MultivariateNormal, log_det, whiten
 from .student_t import DiagMultivariateStudentT
@@ -107,6 +107,8 @@ def _kl_dense(a: Tensor | None, b: Tensor, loc: Tensor, scale_tril: Tensor, like
     small = loc.size(-1) <= CHOLESKY_MAX_DIM and scale_tril.numel() <= _CHOLESKY_MAX_ELEMENTS
     factorise = loc.is_cuda and small and like.dtype != torch.float64 and loc.size(-1) > 1
     resolvent = quadrature.cholesky_resolvent if factorise else quadrature.eigen_resolvent
+    if tridiagonal.pays(loc, like.dtype):
+        resolvent = tridiagonal.tridiagonal_resolvent
     return _kl_to_standard(a, b, loc, scale_tril, scale_tril.diagonal(dim1=-2, dim2=-1), resolvent, like)
 
 

@@ -156,6 +156,12 @@ def cholesky_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
     return resolvent
 
 
+def refuse_second_derivative() -> None:
+    """Call it from a backward pass that holds a basis constant."""
+    if torch.is_grad_enabled():
+        raise RuntimeError("the KL of a full-covariance t has first derivatives only")
+
+
 def _total(by_coordinate: Tensor) -> Tensor:
     return by_coordinate.squeeze(-2) if by_coordinate.size(-2) == 1 else by_coordinate.sum(-2)
 
@@ -173,8 +179,7 @@ class _OffDiagonalForm(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        if torch.is_grad_enabled():
-            raise RuntimeError("the KL of a full-covariance t has first derivatives only")
+        refuse_second_derivative()
         root, columns = ctx.saved_tensors
         outer = (columns * (2 * gradient).unsqueeze(-2)) @ columns.mT
         diagonal = torch.eye(root.size(-1), dtype=torch.bool, device=root.device)

@@ -12,21 +12,15 @@ from ..compiled import CompiledSVI
 from ..compiled.guards import NotStaticError
 from ..compiled.heap import keep_more_freed_memory
 from ..compiled.replay import attempt
-from ..compiled.step import WholeStep
+from ..compiled.step import Step, WholeStep
 from ..vae import VAE
 from .augment import augment
 from .batches import Rows
-from .modes import is_static, multiplies
+from .modes import is_static
 from .objective import ELBOS, WeightLatents
 from .optimizer import JointAdam
 from .options import Config
 from .ranks import Ranks
-
-# A call from Python costs a model this small as much as its step does, so each call takes several.
-_TINY_MULTIPLIES, _STEPS_A_CALL = 2**15, 4
-
-# For each number of batches, the function that takes a step on each of them. The largest number comes first.
-Steps = dict[int, Callable[..., Any]]
 
 
 class Stepper:
@@ -46,7 +40,7 @@ class Stepper:
             return elbo.loss_and_grads(model, guide, augment(rows.finish(fetched), config, rows.schema))
 
         self._parts = model, guide, optimizer, elbo.loss, loss_and_grads
-        self._steps: dict[bool, Steps] = {}
+        self._steps: dict[bool, Step] = {}
         self._held = keep_more_freed_memory()
 
     def __call__(self, batches: Tensor, is_short: bool = False) -> None:
@@ -54,16 +48,15 @@ class Stepper:
         lines = self.ranks.share(batches).unbind()
         if is_short not in self._steps:
             self._steps[is_short] = self._make(lines[0], fuses=self.mode == "fused" and not is_short)
-        for count, step in self._steps[is_short].items():
-            while len(lines) >= count:
-                step(*map(self.rows.fetch, lines[:count]))
-                lines = lines[count:]
+        step = self._steps[is_short]
+        for line in lines:
+            step(self.rows.fetch(line))
 
-    def _make(self, index: Tensor, fuses: bool) -> Steps:
+    def _make(self, index: Tensor, fuses: bool) -> Step:
         if not len(index):  # A rank with no rows still takes part in the update.
-            return {1: lambda _: self.optimizer.apply_gradients([], [])}
+            return lambda _: self.optimizer.apply_gradients([], [])
         if self.mode == "plain":
-            return {1: SVI(*self._parts).step}
+            return SVI(*self._parts).step
         if self.rows.device.type == "cpu" and self.ranks.count == 1 and is_static(self.vae):
             with suppress(NotStaticError):  # As when the KL of a very large batch looks at its values.
                 return self._whole(self.rows.fetch(index), fuses)
@@ -74,15 +67,13 @@ class Stepper:
             recheck=not is_static(self.vae),
             plain_steps=0,
         )
-        return {1: svi.step_without_sync}
+        return svi.step_without_sync
 
-    def _whole(self, fetched: Tensor, fuses: bool) -> Steps:
+    def _whole(self, fetched: Tensor, fuses: bool) -> Step:
         weights = [weight for weight in self.vae.parameters() if weight.requires_grad]
         adam, others = self.optimizer, ([each] for each in (self.elbo.sums, *self.vae.buffers()))
         whole = WholeStep(SVI(*self._parts), fetched, weights, [adam.means, adam.squares, [adam.steps], *others])
-        steps = {1: whole.traced}
         if fuses:
-            count = _STEPS_A_CALL if multiplies(self.vae, self.config) <= _TINY_MULTIPLIES else 1
             with attempt("fused"):
-                steps[count] = whole.fused(count)
-        return dict(sorted(steps.items(), reverse=True))
+                return whole.fused()
+        return whole.traced

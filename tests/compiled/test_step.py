@@ -88,7 +88,7 @@ def same_training(data, mode, out=None, **options):
     return fast
 
 
-def test_a_tiny_model_takes_several_fused_steps_a_call_and_resumes_exactly(rows):
+def test_a_tiny_fused_model_resumes_exactly(rows):
     rows = np.tile(rows, 5)  # So that the decoder's weight is tall and narrow.
     options = {"prior": "mvn-diag", "network": "linear", "latent_dim": 2, "likelihood": "normal", "batch_size": 20}
     options |= {"lr": 1e-3, "decay": 3}
@@ -107,6 +107,16 @@ def test_the_clipped_gradient_of_a_large_layer():
     table = np.random.default_rng(0).random((48, 4200)) < 0.1
     options = {"prior": "mvn-full", "network": "linear", "latent_dim": 22, "bias": False, "validation": 0}
     same_training(table, "on", epochs=4, batch_size=16, lr=1e-4, clip_norm=1.0, **options)
+
+
+def test_the_fused_step_of_a_full_t_calls_no_eigh():
+    table = np.random.default_rng(0).random((96, 300)) < 0.3
+    options = {"prior": "mvt-full", "latent_dim": 4, "hidden": 128, "batch_size": 32, "validation": 0, "lr": 1e-4}
+    with pytest.MonkeyPatch.context() as patch:
+        graphs, fuse = [], replay.fuse
+        patch.setattr(replay, "fuse", lambda graph, *rest: graphs.append(graph) or fuse(graph, *rest))
+        same_training(table, "on", epochs=4, warmup=0, **options)
+    assert not any("eigh" in str(node.op) for node in graphs[0].nodes)
 
 
 def test_a_wrong_fused_step_is_not_used(rows, monkeypatch):

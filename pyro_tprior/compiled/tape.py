@@ -1,0 +1,82 @@
+"""What a CUDA graph is to a GPU: the calls that compiled CPU code makes, repeated on the same memory.
+
+Inductor's own code makes every intermediate tensor anew on each step, which is half of a small model's time.
+"""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _internals as internals
+from .buffered import copy_results
+from .emit import binding
+from .graph import Layout, find
+from .matmul import is_large, through_onednn
+from .ufuncs import Call
+
+_taping: ContextVar[list[Call] | None] = ContextVar("taping", default=None)
+
+
+class Tape:
+    """Stands in for `function`, which it runs once on construction. Each call overwrites the outputs of the last.
+
+    Args:
+        function: It calls only operators and `audible` kernels, and the same ones each time.
+        rooms: Its arguments. Those of later calls are copied into these.
+        written: The positions of the arguments that it changes, which are copied back.
+    """
+
+    def __init__(self, function: Callable, rooms: Sequence[Tensor], written: Sequence[int]) -> None:
+        listener = _Listener()
+        self._rooms, self._written, self._calls = rooms, written, listener.calls
+        token = _taping.set(listener.calls)
+        try:
+            with listener:
+                self._outputs = function(*rooms)
+        finally:
+            _taping.reset(token)
+
+    def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
+        for room, argument in zip(self._rooms, arguments):
+            room.copy_(argument)
+        for function, args in self._calls:
+            function(*args)
+        for position in self._written:
+            arguments[position].copy_(self._rooms[position])
+        return self._outputs
+
+
+def audible(kernel: Callable[..., None]) -> Callable[..., None]:
+    """A compiled kernel is no operator, so it has to tell a tape of its calls."""
+
+    def call(*args: Any) -> None:
+        if (calls := _taping.get()) is not None:
+            calls.append((kernel, args))
+        kernel(*args)
+
+    return call
+
+
+class _Listener(internals.OperatorMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+
+    def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
+        if {torch.Tag.data_dependent_output, torch.Tag.inplace_view} & {*op.tags}:
+            raise RuntimeError(f"its compiled code calls {op}, which cannot be repeated")
+        result = op(*args, **kwargs)
+        operands = find(Tensor, (*args, *kwargs.values()))
+        old = {each.untyped_storage().data_ptr() for each in operands}
+        results = enumerate([result] if isinstance(result, Tensor) else result or ())
+        new = [(i, each) for i, each in results if each is not None and each.untyped_storage().data_ptr() not in old]
+        if new or internals.written_arguments(op, args, kwargs):  # Anything else is a view, which stays true.
+            function = partial(binding(op, args, kwargs), *args, **kwargs)
+            if is_large(op, [Layout.of(each) for each in args if isinstance(each, Tensor)]):
+                function = partial(through_onednn, function)
+            self.calls.append((copy_results, (function, new)) if new else (function, ()))
+        return result
