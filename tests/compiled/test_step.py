@@ -115,7 +115,7 @@ def test_the_fused_step_of_a_full_t_calls_no_eigh():
     with pytest.MonkeyPatch.context() as patch:
         graphs, fuse = [], replay.fuse
         patch.setattr(replay, "fuse", lambda graph, *rest: graphs.append(graph) or fuse(graph, *rest))
-        same_training(table, "on", epochs=4, warmup=0, **options)
+        same_training(table, "on", epochs=4, hide=0, **options)
     assert not any("eigh" in str(node.op) for node in graphs[0].nodes)
 
 
