@@ -54,6 +54,14 @@ adam_kernel = torch.ops.aten._fused_adam_.tensor_lr
 add_each = torch._foreach_add_
 zero_each = torch._foreach_zero_
 
+_INDUCTOR_ON_CPU: dict[str, Any] = {
+    "compile_threads": 2,
+    "cpp_wrapper": False,
+    "cpp.enable_floating_point_contract_flag": "fast",
+    # Small loops are shared out too, so that each thread goes on with the memory that it has just written.
+    "cpp.min_chunk_size": 256,
+}
+
 
 # Pyro
 
@@ -287,16 +295,21 @@ def inductor(
     The result calls what `around_kernel` makes of each C++ kernel.
     """
     options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
-    for_cpu = {"cpp_wrapper": False, "cpp.enable_floating_point_contract_flag": "fast", "cpp.min_chunk_size": 2048}
+    if on_cpu:
+        options |= _INDUCTOR_ON_CPU | {"cpp.threads": torch.get_num_threads()}  # So that the cache's key has it.
     notes = logging.getLogger("torch._inductor.ir")  # It names each operator that it calls through the dispatcher.
     with warnings.catch_warnings(), patch.object(notes, "disabled", True):
         warnings.simplefilter("ignore")
-        from torch._inductor import compile
-        from torch._inductor.async_compile import AsyncCompile
+        from torch._inductor import standalone_compile
+        from torch._inductor.codecache import CppPythonBindingsCodeCache as Kernels
 
-        build = AsyncCompile.cpp_pybinding
-        with patch.object(AsyncCompile, "cpp_pybinding", lambda *args: around_kernel(build(*args))):
-            return compile(graph, list(inputs), options | for_cpu if on_cpu else options)  # type: ignore
+        def start_building(*args: Any, start: Callable = Kernels.load_pybinding_async, **kwargs: Any) -> Callable:
+            finish = start(*args, **kwargs)
+            return lambda: around_kernel(finish())
+
+        with patch.object(Kernels, "load_pybinding_async", start_building):
+            patches = {"config_patches": options}
+            return standalone_compile(graph, list(inputs), dynamic_shapes="from_example_inputs", options=patches)
 
 
 def in_memory(tensor: Tensor) -> Tensor:

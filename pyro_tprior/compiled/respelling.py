@@ -134,6 +134,8 @@ def _split_product(*operands: Tensor) -> Tensor:
     """Each thread reads the rows of the weight that it will update, so that they stay in its core's cache alone."""
     *bias, left, right = operands
     parts = math.gcd(len(right), torch.get_num_threads())
+    if parts == 1:
+        return sum(bias, left @ right)
     return sum(bias, (right.unflatten(0, (parts, -1)).mT @ _turned(left).unflatten(0, (parts, -1))).sum(0).t())
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from .._internals import in_memory
 from .quadrature import Resolvent, refuse_second_derivative
 
+_LANES = 16  # The rows in a group: enough to fill a vector, and few enough for their matrices to stay in the cache.
 # The code grows with the dimension, and a product of this many `_MIN_RATIO`s still fits in float64.
 _MAX_DIM, _MIN_RATIO = 32, 1e-8
 # Past this s·tr Σ, the terms no longer change the integrand.
@@ -42,33 +43,38 @@ def pays(loc: Tensor, dtype: torch.dtype) -> bool:
 def tridiagonal_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:
     def resolvent(s: Tensor, ratio: Tensor, shrink: Tensor) -> tuple[Tensor, Tensor]:
         batch, dim = s.shape[:-1], loc.size(-1)
-        locs = loc.expand(*batch, dim).reshape(-1, dim)
-        roots = (scale_tril * ratio.sqrt().unsqueeze(-1)).expand(*batch, dim, dim).reshape(-1, dim, dim)
-        log_det, quadratic = _Terms.apply(*(each.movedim(0, -1) for each in (locs, roots, s.reshape(len(locs), -1))))
-        return log_det.t().reshape(s.shape), quadratic.t().reshape(s.shape) * shrink
+        lanes = batch.numel() if batch.numel() % _LANES else _LANES
+        parts = [(loc, (dim,)), (scale_tril * ratio.sqrt().unsqueeze(-1), (dim, dim)), (s, s.shape[-1:])]
+        groups = (part.expand(*batch, *event).reshape(-1, lanes, *event).movedim(1, -1) for part, event in parts)
+        log_det, quadratic = (term.mT.reshape(s.shape) for term in _Terms.apply(*groups))
+        return log_det, quadratic * shrink
 
     return resolvent
 
 
 class _Terms(torch.autograd.Function):
-    """log det C and μᵀC⁻¹μ at each node s, where C = I + s L Lᵀ. The nodes are constants."""
+    """log det C and μᵀC⁻¹μ at each node s, where C = I + s L Lᵀ. The nodes are constants.
+
+    In every tensor, the first dimension numbers the groups of rows, and the last the rows of a group.
+    """
 
     @staticmethod
     def forward(ctx: Any, loc: Tensor, root: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
-        size = root.square().sum((0, 1)).clamp(min=1e-30).sqrt()
-        s = in_memory((s * size.square()).clamp(max=_MAX_STRETCH).contiguous())
-        root, axes = _reflected(loc, root / size)
-        length = (axes[0] * loc).sum(0)
-        diagonal = root.square().sum(1) * (1 + _RELATIVE_JITTER) + _JITTER
-        beside = (root[1:] * root[:-1]).sum(1)
+        loc, root = _laid_out(loc), _laid_out(root)
+        trace = root.square().sum((1, 2)).clamp(min=1e-30)[:, None]
+        s, shrink = _laid_out((s * trace).clamp(max=_MAX_STRETCH)), trace.rsqrt()[:, None]
+        root, axes = _reflected(loc, root * shrink)
+        length = (axes[:, 0] * loc).sum(1, keepdim=True)
+        diagonal = (root.square().sum(2) * (1 + _RELATIVE_JITTER) + _JITTER).split(1, 1)
+        beside = (root[:, 1:] * root[:, :-1]).sum(2)
         # The pivots of C, from the last one up. Each is 1 + `excess`, and their product is 1 + `total`.
         total = s * diagonal[-1]
         inverses = [(1 + total).reciprocal()]
-        for index in reversed(range(len(beside))):
-            excess = (s * (diagonal[index] - s * inverses[0] * beside[index].square())).clamp(min=0)
+        for on, off in reversed([*zip(diagonal, beside.split(1, 1))]):
+            excess = (s * (on - s * inverses[0] * off.square())).clamp(min=0)
             inverses.insert(0, (1 + excess).reciprocal())
             total = total * (1 + excess) + excess
-        ctx.save_for_backward(s, size, root, axes, length, beside, *inverses)
+        ctx.save_for_backward(s, shrink, root, axes, length, beside, *inverses)
         return total.log1p(), length.square() * inverses[0]
 
     @staticmethod
@@ -78,23 +84,22 @@ class _Terms(torch.autograd.Function):
         On and below the diagonal, a node's term is the outer product of `left` and `right`.
         """
         refuse_second_derivative()
-        s, size, root, axes, length, beside, *inverses = ctx.saved_tensors
-        weight, first = in_memory((of_log_det * s).contiguous()), length * inverses[0]
-        pull = in_memory((of_quadratic * first).contiguous())
+        s, shrink, root, axes, length, beside, *inverses = ctx.saved_tensors
+        first = length * inverses[0]
+        weight, pull = _laid_out(of_log_det) * s, _laid_out(of_quadratic) * first
         left = [torch.ones_like(s, dtype=torch.float64)]
         right = [(weight * inverses[0] - pull * (s * first)).double()]
-        for index, inverse in enumerate(inverses[1:]):
-            ratio = -s * inverse * beside[index]
+        for off, inverse in zip(beside.split(1, 1), inverses[1:]):
+            ratio = -s * inverse * off
             ratio = ratio.masked_fill(ratio.abs() < _MIN_RATIO, _MIN_RATIO).double()
             left.append(left[-1] * ratio)
             right.append(right[-1] * ratio + (weight * inverse).double() / left[-1])
-        lefts = torch.stack(left)
-        lower = (lefts[:, None] * torch.stack(right)).sum(2).to(root)
-        is_lower = torch.ones_like(root[..., :1], dtype=torch.bool).movedim(-1, 0).tril().movedim(0, -1)
-        of_sigma = in_memory(torch.where(is_lower, lower, lower.transpose(0, 1)).contiguous())
-        of_root = (axes[:, :, None] * (of_sigma[:, :, None] * root).sum(1)[:, None]).sum(0)
-        of_loc = (axes * (lefts * pull).sum(1, keepdim=True).to(root)).sum(0)
-        return 2 * of_loc, of_root * (2 / size), None
+        lefts, index = torch.stack(left, 1), torch.arange(len(left), device=s.device)
+        lower = (lefts[:, :, None] * torch.stack(right, 1)[:, None]).sum(3).to(s)
+        of_sigma = _laid_out(torch.where((index[:, None] >= index)[..., None], lower, lower.transpose(1, 2)))
+        of_root = _product(axes.transpose(1, 2), _product(of_sigma, root))
+        of_loc = (axes * (lefts * pull[:, None]).sum(2, keepdim=True).to(s)).sum(1)
+        return 2 * of_loc, 2 * shrink * of_root, None
 
 
 def _reflected(loc: Tensor, root: Tensor) -> tuple[Tensor, ...]:
@@ -102,15 +107,24 @@ def _reflected(loc: Tensor, root: Tensor) -> tuple[Tensor, ...]:
 
     Each Householder reflection turns one column of that matrix onto an axis, and so finishes one row.
     """
-    dim = len(loc)
-    identity = torch.eye(dim, dtype=root.dtype, device=root.device).unsqueeze(-1).expand_as(root)
-    rest, column, rows = in_memory(torch.cat([root, identity], 1)), in_memory(loc.contiguous()), []
-    while len(rest) > 1:
-        tail = column[1:].square().sum(0)
+    dim = loc.size(1)
+    identity = torch.eye(dim, dtype=root.dtype, device=root.device)[..., None].expand_as(root)
+    rest, column, rows = _laid_out(torch.cat([root, identity], 2)), loc[:, :, None], []
+    for _ in range(dim - 1):
+        (lead, tail), (top, below) = (column[:, :1], column[:, 1:]), (rest[:, :1], rest[:, 1:])
+        squares = tail.square().sum(1, keepdim=True)
         # The small term gives a column of zeros a reflection too.
-        head = column[0] + ((column[0].square() + tail).sqrt() + 1e-15).copysign(column[0])
-        shift = ((column[1:, None] * rest[1:]).sum(0) + head * rest[0]) * (2 / (head.square() + tail))
-        rows.append(rest[0] - head * shift)
-        rest = in_memory(rest[1:] - column[1:, None] * shift)
-        column = (rest[:, :dim] * rows[-1][:dim]).sum(1)
-    return torch.stack([*rows, rest[0]]).split(dim, 1)
+        lead = lead + ((lead.square() + squares).sqrt() + 1e-15).copysign(lead)
+        shift = ((tail * below).sum(1, keepdim=True) + lead * top) * (2 / (lead.square() + squares))
+        rows.append(top - lead * shift)
+        rest = _laid_out(below - tail * shift)
+        column = (rest[:, :, :dim] * rows[-1][:, :, :dim]).sum(2, keepdim=True)
+    return torch.cat([*rows, rest], 1).split(dim, 2)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    return _laid_out((left[:, :, :, None] * right[:, None]).sum(2))
+
+
+def _laid_out(tensor: Tensor) -> Tensor:
+    return in_memory(tensor.contiguous())
