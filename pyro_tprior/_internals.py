@@ -4,7 +4,7 @@ import logging
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from operator import attrgetter
 from types import CodeType
@@ -155,12 +155,12 @@ def autoguide_values(guide: AutoContinuous, latent: Tensor) -> dict[str, Tensor]
 class WatchedELBO(Trace_ELBO):
     """Mixed in before an ELBO class, shows each particle's model trace and loss to `watch`."""
 
-    def watch(self, model_trace: Any, loss: Tensor) -> None:
+    def watch(self, model_trace: Any, guide_trace: Any, loss: Tensor) -> None:
         raise NotImplementedError
 
     def _differentiable_loss_particle(self, model_trace: Any, guide_trace: Any) -> tuple[float, Tensor]:
         value, loss = super()._differentiable_loss_particle(model_trace, guide_trace)
-        self.watch(model_trace, loss)
+        self.watch(model_trace, guide_trace, loss)
         return value, loss
 
 
@@ -307,9 +307,24 @@ def inductor(
             finish = start(*args, **kwargs)
             return lambda: around_kernel(finish())
 
-        with patch.object(Kernels, "load_pybinding_async", start_building):
+        with patch.object(Kernels, "load_pybinding_async", start_building), _storing_only_tails():
             patches = {"config_patches": options}
             return standalone_compile(graph, list(inputs), dynamic_shapes="from_example_inputs", options=patches)
+
+
+def _storing_only_tails() -> AbstractContextManager:
+    """Before torch 2.13, a sum that was two loops inside a vectorised one stored a whole vector past its tensor."""
+    from torch._inductor.codegen.cpp import CppKernelProxy
+
+    if torch.__version__ >= (2, 13):  # type: ignore[operator]
+        return nullcontext()
+    aggregate = CppKernelProxy.aggregate_reduction_buffers
+
+    def mended(proxy: Any, has_tail: bool, tiled: Any) -> None:
+        is_outer = len(proxy.kernels) == 2 and not tiled.is_reduction
+        aggregate(proxy, has_tail or (is_outer and any(loop.is_reduction for loop in proxy.loop_nest.loops)), tiled)
+
+    return patch.object(CppKernelProxy, "aggregate_reduction_buffers", mended)
 
 
 def in_memory(tensor: Tensor) -> Tensor:

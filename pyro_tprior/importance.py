@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -41,6 +42,11 @@ class ImportanceELBO(Trace_ELBO):
     def _differentiable_loss_particle(self, model_trace: Any, guide_trace: Any) -> tuple[float, Tensor]:
         if sites := guide_trace.nonreparam_stochastic_nodes:
             raise ValueError(f"the importance-weighted bound needs a reparameterised guide, and {sites[0]!r} is not")
+        loss = self.negative_bound(model_trace, guide_trace, itemgetter("log_prob"))
+        return torch_item(loss), loss
+
+    def negative_bound(self, model_trace: Any, guide_trace: Any, log_prob: Callable[[dict], Tensor]) -> Tensor:
+        """The loss, times the number of particles, where `log_prob` gives each site's term."""
         signed = [(site, sign) for trace, sign in ((model_trace, 1), (guide_trace, -1)) for site in _samples(trace)]
         plates = [{frame for frame in site["cond_indep_stack"] if frame.vectorized} for site, _ in signed]
         shared = set.intersection(*plates)
@@ -48,7 +54,7 @@ class ImportanceELBO(Trace_ELBO):
         scale = math.prod((frame.full_size or frame.size) / frame.size for frame in shared)
         kept, log_weights = {frame.dim for frame in shared}, None
         for site, sign in signed:
-            term = site["log_prob"]
+            term = log_prob(site)
             if summed := [dim for dim in range(-term.dim(), 0) if dim not in kept]:
                 term = term.sum(summed, keepdim=True)
             log_weights = sign * term if log_weights is None else torch.add(log_weights, term, alpha=sign)
@@ -57,8 +63,7 @@ class ImportanceELBO(Trace_ELBO):
             log_weights = log_weights / scale if scale != 1 else log_weights
             bounds = log_weights.logsumexp(-self.max_plate_nesting) - math.log(self.num_particles)
             log_weights = bounds * (scale * self.num_particles)  # Pyro divides by the number of particles.
-        loss = -log_weights.sum()
-        return torch_item(loss), loss
+        return -log_weights.sum()
 
 
 def _samples(trace: Any) -> list[dict[str, Any]]:

@@ -52,7 +52,7 @@ def rows():
 def unfused(monkeypatch):
     """`compile="on"` without the wait for Inductor."""
     monkeypatch.setattr(replay, "fused", replay.traced)
-    monkeypatch.setattr(WholeStep, "fused", lambda self, count: lambda *batches: [*map(self.traced, batches)])
+    monkeypatch.setattr(WholeStep, "fused", lambda self: self.traced)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ _COMMON_LEVELS, _LEVEL_WEIGHT = 8, 0.5
 _CHANGED_CONSTANT, _ROUNDING = 10.0, 1e-7
 _FILL_STEPS, _FLOOR, _LARGEST = 20, 1e-3, 1e140
 _MIN_SPREAD = 0.05
+_PASS_CELLS = 2**19
 _CELLS, _MIN_ROWS, _MAX_ROWS = 2**22, 500, 20_000
 
 
@@ -26,6 +27,11 @@ def reference_rows(features: int) -> int:
     """How many rows the detector is fitted to, at most."""
     fewest = min(_MIN_ROWS, max(16, 4 * _CELLS // features))  # Large images get fewer, to bound the memory.
     return max(fewest, min(_MAX_ROWS, _CELLS // features))
+
+
+def rows_at_once(features: int) -> int:
+    """How many to score in one pass. Each row takes several numbers for each of its cells, and for each cluster."""
+    return max(1, _PASS_CELLS // (features + _CLUSTERS))
 
 
 class Standardiser(NamedTuple):

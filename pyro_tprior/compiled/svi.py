@@ -203,14 +203,16 @@ class CompiledSVI(SVI):
         """None if a guard fails. `trial` is this step's, if the program was only just recorded from it."""
         steps = program.steps
         is_due = self.recheck and steps > 0 and (steps in _EARLY_RECHECKS or steps % RECHECK_EVERY == 0)
+        # A fused step learns only at its end that it took the wrong branch, so it would lose more than it gains.
+        fuses = steps == self.fuse_after and len(signature.programs) == 1
         try:
-            if trial is None and (is_due or steps == self.fuse_after):
+            if trial is None and (is_due or fuses):
                 program.rehearse(arguments)
                 trial, reason = self._trial(arguments, program.state, watches_effects=False)
                 if reason or not program.reproduces(trial, arguments):
                     return self._discard(signature, program, trial, reason)
             if trial is not None:
-                if steps == self.fuse_after:
+                if fuses:
                     program.accelerate(trial, arguments, self.cuda_graph)
                 trial.before.restore()
             loss, grads = program(arguments)

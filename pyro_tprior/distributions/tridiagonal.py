@@ -17,7 +17,7 @@ from .quadrature import Resolvent, refuse_second_derivative
 
 _LANES = 16  # The rows in a group: enough to fill a vector, and few enough for their matrices to stay in the cache.
 # The code grows with the dimension, and a product of this many `_MIN_RATIO`s still fits in float64.
-_MAX_DIM, _MIN_RATIO = 32, 1e-8
+DIMS, _MIN_RATIO = range(3, 33), 1e-8
 # Past this s·tr Σ, the terms no longer change the integrand.
 _MAX_STRETCH = 1e18
 # They keep the tridiagonal matrix positive definite after rounding.
@@ -37,7 +37,7 @@ def for_a_compiler() -> Iterator[None]:
 
 
 def pays(loc: Tensor, dtype: torch.dtype) -> bool:
-    return _is_compiling.get() and loc.is_cpu and dtype == torch.float32 and 2 < loc.size(-1) <= _MAX_DIM
+    return _is_compiling.get() and loc.is_cpu and dtype == torch.float32 and loc.size(-1) in DIMS
 
 
 def tridiagonal_resolvent(loc: Tensor, scale_tril: Tensor) -> Resolvent:

@@ -81,7 +81,8 @@ def score(answers: Answers, data: Dataset, particles: int) -> Result:
 
 def _distances(answers: Answers, data: Dataset, fitted: dict[str, Tensor]) -> np.ndarray:
     detector, schema = Detector.from_tensors(fitted), answers.schema.check(data)
-    return spool(detector.score(as_numbers(raw, schema)).numpy() for _, raw in chunks(data.values))
+    blocks = chunks(data.values, anomaly.rows_at_once(schema.features))
+    return spool(detector.score(as_numbers(raw, schema)).numpy() for _, raw in blocks)
 
 
 def _surprises(answers: Answers, data: Dataset, fitted: dict[str, Tensor]) -> np.ndarray:

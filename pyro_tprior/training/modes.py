@@ -5,12 +5,15 @@ import math
 import torch
 
 from .._internals import has_hooks
+from ..distributions import tridiagonal
+from ..families import MVTFull
 from ..vae import VAE
 from .options import Config
 
 _TRACE_FROM_STEPS = 30
 # Compiling takes about 20 s. It saves 0.3 ms a step, and as much again for each 100,000 cells in a batch.
 _FUSE_FROM_STEPS, _CELLS_LIKE_A_STEP = 60_000, 100_000
+_CELLS_LIKE_AN_ENTRY = 10  # The full KL saves that much for each entry of Σ, allowing for its longer compiling.
 _THREADS_FROM_MULTIPLIES, _THREADS_FROM_FEATURES = 2**27, 500
 
 
@@ -23,6 +26,8 @@ def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
         return "plain"
     certain_epochs = min(config.epochs, config.patience or config.epochs)
     cells = config.batch_size * config.particles * vae.likelihood.features
+    if config.elbo == "mean-field" and isinstance(vae.latent, MVTFull) and vae.latent.dim in tridiagonal.DIMS:
+        cells += _CELLS_LIKE_AN_ENTRY * config.batch_size * config.particles * vae.latent.dim**2
     pays = certain_epochs * batches * (1 + cells / _CELLS_LIKE_A_STEP) >= _FUSE_FROM_STEPS
     return "fused" if pays and config.network != "conv" else "traced"
 

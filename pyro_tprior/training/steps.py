@@ -29,10 +29,11 @@ class Stepper:
     def __init__(self, vae: VAE, config: Config, mode: str, optimizer: JointAdam, rows: Rows, ranks: Ranks) -> None:
         self.vae, self.config, self.mode = vae, config, mode
         self.optimizer, self.rows, self.ranks = optimizer, rows, ranks
-        self.elbo = elbo = ELBOS[config.elbo](config.particles, rows.device)
         self.kl_weight = torch.ones((), device=rows.device)
+        is_weighted = config.warmup or config.kl_weight != 1
+        self.elbo = elbo = ELBOS[config.elbo](config.particles, rows.device, self.kl_weight if is_weighted else None)
         model, guide = vae.model, vae.guide
-        if config.warmup or config.kl_weight != 1:
+        if is_weighted:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
 
         # Not a method, which would tie the rows and the buffers in a cycle that outlives the training.

@@ -18,6 +18,8 @@ from pyro_tprior.compiled.simplify import simplified
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
+keeps_the_order_of_draws = pytest.mark.skipif(torch.__version__ < (2, 13), reason="its Inductor reorders draws")
+
 # Each maps two square matrices to a third.
 OPERATIONS = [
     lambda a, b: a + b,
@@ -97,6 +99,7 @@ def test_a_tiny_fused_model_resumes_exactly(rows):
     assert_same_run(whole, tp.train(rows, out="run", resume=True, epochs=3))
 
 
+@keeps_the_order_of_draws
 def test_the_fused_step_of_a_wide_table_with_gaps():
     table = np.random.default_rng(0).standard_t(4, (80, 160))
     table[::3, ::7] = np.nan
@@ -109,6 +112,7 @@ def test_the_clipped_gradient_of_a_large_layer():
     same_training(table, "on", epochs=4, batch_size=16, lr=1e-4, clip_norm=1.0, **options)
 
 
+@keeps_the_order_of_draws
 def test_the_fused_step_of_a_full_t_calls_no_eigh():
     table = np.random.default_rng(0).random((96, 300)) < 0.3
     options = {"prior": "mvt-full", "latent_dim": 4, "hidden": 128, "batch_size": 32, "validation": 0, "lr": 1e-4}

@@ -97,6 +97,18 @@ def test_a_fused_step_that_is_wrong_is_not_used(monkeypatch):
         compare(our_vae, batches(2) * 2, sgd, fuse_after=0)
 
 
+def test_a_program_that_keeps_branching_is_not_fused(monkeypatch):
+    def model(x):
+        loc = pyro.param("loc", torch.zeros(()))
+        pyro.sample("x", dist.Normal(loc if x > 0 else -loc, 1.0), obs=x)
+
+    monkeypatch.setattr(replay, "fused", lambda recording: pytest.fail("it was fused"))
+    svi = tp.CompiledSVI(model, lambda x: None, sgd(), Trace_ELBO(), fuse_after=5)
+    for step in range(40):
+        svi.step(torch.tensor((-1.0) ** step))
+    assert svi.replayed_steps == 39
+
+
 def test_large_products():
     compare(lambda: our_vae("mvn-diag", 2048, hidden=256), batches(2, 2048) * 2, lambda: pyro.optim.SGD({"lr": 1e-4}))
 

@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,22 @@ def test_the_history_gives_the_reconstruction_and_the_kl_apart(rows):
         reconstruction = ((run.vae.decoder(q.sample((200,))) - x) ** 2 + np.log(2 * np.pi)).sum(2).mean() / 2
     expected = [reconstruction, kl, reconstruction + kl]
     np.testing.assert_allclose(run.history.loc[0, ["reconstruction", "kl", "loss"]], expected, rtol=2e-3)
+
+
+@pytest.mark.parametrize("compile", ["off", "auto"])
+def test_the_historys_importance_bound_has_no_kl_weight_in_it(rows, compile):
+    options = {
+        "lr": 1e-12,
+        "shape_lr": 1e-12,
+        "epochs": 3,
+        "batch_size": 10,
+        "warmup": 0,
+        "hide": 0,
+        "compile": compile,
+    }
+    light, plain = (tp.train(rows, kl_weight=weight, **options) for weight in (0.05, 1))  # The weights stay put.
+    assert light.config.elbo == "importance"
+    np.testing.assert_allclose(light.history.loss, plain.history.loss, rtol=1e-4)
 
 
 def test_a_run_is_never_overwritten(cli, cli_error):
@@ -227,3 +244,9 @@ def test_large_images_get_more_latents_and_fewer_steps(side, latents, epochs):
 def test_auto_fuses_when_the_certain_steps_repay_it(rows, options, mode):
     config = resolve(Config(**{"batch_size": 10, "patience": 0} | options), read(rows), {})
     assert choose_mode(config, tp.train(rows, epochs=1).vae, len(rows)) == mode
+
+
+@pytest.mark.parametrize("elbo, mode", [("mean-field", "fused"), ("trace", "traced")])
+def test_auto_fuses_sooner_where_that_saves_an_eigh(rows, elbo, mode):
+    run = tp.train(rows, prior="mvt-full", latent_dim=30, elbo=elbo, batch_size=50, patience=0, epochs=1)
+    assert choose_mode(replace(run.config, epochs=5000), run.vae, len(rows)) == mode
