@@ -297,8 +297,9 @@ def inductor(
     options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
     if on_cpu:
         options |= _INDUCTOR_ON_CPU | {"cpp.threads": torch.get_num_threads()}  # So that the cache's key has it.
-    notes = logging.getLogger("torch._inductor.ir")  # It names each operator that it calls through the dispatcher.
-    with warnings.catch_warnings(), patch.object(notes, "disabled", True):
+    # They name each operator that is called through the dispatcher, and each graph that the cache does not take.
+    calls, saves = (logging.getLogger(f"torch._inductor.{name}") for name in ("ir", "standalone_compile"))
+    with warnings.catch_warnings(), patch.object(calls, "disabled", True), patch.object(saves, "disabled", True):
         warnings.simplefilter("ignore")
         from torch._inductor import standalone_compile
         from torch._inductor.codecache import CppPythonBindingsCodeCache as Kernels

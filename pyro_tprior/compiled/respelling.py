@@ -65,10 +65,8 @@ def _respell(node: Node) -> None:
         node.op = aten.reshape.default  # Its source may no longer be laid out as it was recorded.
     elif 0 < multiplies(node) <= _TINY_PRODUCT and not node.kwargs:
         node.op = _tiny_product
-    elif is_large_product(node) and _has_few_rows(node) and not node.kwargs:
-        node.op = _flipped_product if node.args[-1].layout.stride[0] == 1 else _split_product
-    elif is_large_product(node) and node.op is aten.addmm.default and not node.kwargs:
-        node.op = _product_then_bias
+    elif is_large_product(node) and node.op is not aten.bmm.default and not node.kwargs:
+        node.op = _large_product_for(node)
     elif node.op is aten.dot.default and node.args[0] is node.args[1] and _is_low_rank(node.args[0]):
         node.op, node.args = _squared_norm_of_product, base(node.args[0]).args
     elif node.op is internals.draw_gamma:
@@ -119,9 +117,15 @@ def _tiny_product(*operands: Tensor) -> Tensor:
     return _rows_last(sum(bias, (_rows_last(left).unsqueeze(-1) * _rows_last(right).unsqueeze(-3)).sum(-2)))
 
 
-def _has_few_rows(product: Node) -> bool:
-    rows, inner = product.args[-2].layout.shape
-    return rows <= _FEW_ROWS and inner >= 4 * rows
+def _large_product_for(node: Node) -> Any:
+    (rows, inner), right, threads = node.args[-2].layout.shape, node.args[-1].layout, torch.get_num_threads()
+    if rows <= _FEW_ROWS and inner >= 4 * rows:
+        if right.stride[0] == 1:
+            return _flipped_product
+        is_weight = base(node.args[-1]).value is not None
+        if is_weight and threads > 1 and inner % threads == 0 and inner >= 2 * rows * threads:
+            return _split_product
+    return _product_then_bias if node.op is aten.addmm.default else node.op
 
 
 def _flipped_product(*operands: Tensor) -> Tensor:
@@ -133,10 +137,8 @@ def _flipped_product(*operands: Tensor) -> Tensor:
 def _split_product(*operands: Tensor) -> Tensor:
     """Each thread reads the rows of the weight that it will update, so that they stay in its core's cache alone."""
     *bias, left, right = operands
-    parts = math.gcd(len(right), torch.get_num_threads())
-    if parts == 1:
-        return sum(bias, left @ right)
-    return sum(bias, (right.unflatten(0, (parts, -1)).mT @ _turned(left).unflatten(0, (parts, -1))).sum(0).t())
+    shares = torch.get_num_threads(), -1
+    return sum(bias, (right.unflatten(0, shares).mT @ _turned(left).unflatten(0, shares)).sum(0).t())
 
 
 def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:

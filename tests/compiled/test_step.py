@@ -15,6 +15,7 @@ import pyro_tprior as tp
 from pyro_tprior.compiled import matmul, replay, respelling, step
 from pyro_tprior.compiled.recording import record
 from pyro_tprior.compiled.simplify import simplified
+from pyro_tprior.training.devices import threads
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -113,12 +114,12 @@ def test_the_clipped_gradient_of_a_large_layer():
 
 
 @keeps_the_order_of_draws
-def test_the_fused_step_of_a_full_t_calls_no_eigh():
-    table = np.random.default_rng(0).random((96, 300)) < 0.3
+def test_the_fused_step_of_a_full_t_calls_no_eigh(monkeypatch):
+    table = np.random.default_rng(0).random((96, 500)) < 0.3
     options = {"prior": "mvt-full", "latent_dim": 4, "hidden": 128, "batch_size": 32, "validation": 0, "lr": 1e-4}
-    with pytest.MonkeyPatch.context() as patch:
-        graphs, fuse = [], replay.fuse
-        patch.setattr(replay, "fuse", lambda graph, *rest: graphs.append(graph) or fuse(graph, *rest))
+    graphs, fuse = [], replay.fuse
+    monkeypatch.setattr(replay, "fuse", lambda graph, *rest: graphs.append(graph) or fuse(graph, *rest))
+    with threads(2):  # So that the threads share out the weights.
         same_training(table, "on", epochs=4, hide=0, **options)
     assert not any("eigh" in str(node.op) for node in graphs[0].nodes)
 
