@@ -46,7 +46,8 @@ def in_python(folder, verb, size):
         call = partial(run.sample, size, given={"c0": crash(run.schema.features)} if verb == "given" else None)
     else:
         call = partial(getattr(run, verb), table(size, run.schema.features, verb))
-    taken = seconds(call, {1: 9, 1000: 1 + 2 * (verb != "explain")}.get(size, 1))
+    # The first three scores of one row make its recording, so they should not be near the median.
+    taken = seconds(call, {1: 99 if verb == "score" else 9, 1000: 1 + 2 * (verb != "explain")}.get(size, 1))
     return taken, 1e3 * taken
 
 

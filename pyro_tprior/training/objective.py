@@ -46,10 +46,8 @@ class WeightedELBO(_Summing, ImportanceELBO):
             def unweighted(site: dict[str, Any]) -> Tensor:
                 return site["log_prob"] if site["is_observed"] else site["log_prob"] / weight
 
-            bound, reconstruction = (
-                self.negative_bound(model_trace, guide_trace, unweighted),
-                _reconstruction(model_trace),
-            )
+            bound = self.negative_bound(model_trace, guide_trace, unweighted)
+            reconstruction = _reconstruction(model_trace)
             loss = reconstruction + weight * (bound - reconstruction)
         super().watch(model_trace, guide_trace, loss)
 
