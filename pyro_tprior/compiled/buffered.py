@@ -100,9 +100,8 @@ def _calls(node: Node, out: Tensor, args: tuple, kwargs: dict[str, Any]) -> list
     return [(through_onednn, (function, *args)) if is_large_product(node) else (function, args)]
 
 
-def is_operator(node: Node) -> bool:
+def is_operator(op: Any) -> bool:
     """Whether a call maps tensors to tensors of fixed shapes, unlike a guard or a sum of Python numbers."""
-    op = node.op
     reads_values = {torch.Tag.data_dependent_output, torch.Tag.inplace_view} & {*getattr(op, "tags", ())}
     return op in (operator.getitem, restride) or (hasattr(op, "overloadpacket") and not reads_values)
 

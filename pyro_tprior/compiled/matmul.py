@@ -13,6 +13,7 @@ from .graph import Layout, Node
 aten = torch.ops.aten
 
 _PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
+_PRODUCT_NAMES = {product.overloadpacket for product in _PRODUCTS}  # Compiled code calls their `out` forms.
 # Below this size, the ordinary product is as fast.
 _MIN_MULTIPLIES = 2**19
 
@@ -28,7 +29,7 @@ def is_large_product(node: Node) -> bool:
 
 def is_large(op: Any, operands: Sequence[Layout]) -> bool:
     """Whether this call is a product for oneDNN. Only shapes decide, never values."""
-    if op.overloadpacket not in {product.overloadpacket for product in _PRODUCTS}:
+    if op.overloadpacket not in _PRODUCT_NAMES:
         return False
     *_, left, right = operands
     is_float32 = left.device.type == "cpu" and left.dtype == torch.float32

@@ -71,7 +71,7 @@ class WholeStep:
 
         with pyro.validation_enabled(False), self._taking_back():
             backward = record(gradients, [self._batch], list(self._weights), True, validates=False)
-            if not all(map(is_operator, backward.graph.nodes)):
+            if not all(is_operator(node.op) for node in backward.graph.nodes):
                 raise NotStaticError("its Python code reads values of tensors")
             updating = record(update, [leaf.grad for leaf in backward.leaves], [], True, validates=False)
         first, second = simplified(backward.graph, folds), simplified(updating.graph, folds)

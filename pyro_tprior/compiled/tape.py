@@ -8,13 +8,12 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .. import _internals as internals
-from .buffered import copy_results
+from .buffered import copy_results, is_operator
 from .emit import binding
-from .graph import Layout, find
+from .graph import Layout, find, storage
 from .matmul import is_large, through_onednn
 from .ufuncs import Call
 
@@ -67,13 +66,12 @@ class _Listener(internals.OperatorMode):
         self.calls: list[Call] = []
 
     def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
-        if {torch.Tag.data_dependent_output, torch.Tag.inplace_view} & {*op.tags}:
+        if not is_operator(op):
             raise RuntimeError(f"its compiled code calls {op}, which cannot be repeated")
         result = op(*args, **kwargs)
-        operands = find(Tensor, (*args, *kwargs.values()))
-        old = {each.untyped_storage().data_ptr() for each in operands}
+        old = set(map(storage, find(Tensor, (*args, *kwargs.values()))))
         results = enumerate([result] if isinstance(result, Tensor) else result or ())
-        new = [(i, each) for i, each in results if each is not None and each.untyped_storage().data_ptr() not in old]
+        new = [(i, each) for i, each in results if each is not None and storage(each) not in old]
         if new or internals.written_arguments(op, args, kwargs):  # Anything else is a view, which stays true.
             function = partial(binding(op, args, kwargs), *args, **kwargs)
             if is_large(op, [Layout.of(each) for each in args if isinstance(each, Tensor)]):
