@@ -1,6 +1,6 @@
 """A dozen programs of the kinds in Pyro's tutorials, on made-up data. They use nothing of ours.
 
-Each function gives a `Program`. tests/compiled/test_programs.py holds `CompiledSVI` against `SVI` on them, and
+Each function gives a `Program`. tests/compiled/svi/test_programs.py holds `CompiledSVI` against `SVI` on them, and
 drop_in.py times both. `width` scales the networks, which the tests keep small.
 """
 

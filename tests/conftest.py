@@ -9,8 +9,8 @@ import torch
 from click.testing import CliRunner
 
 from pyro_tprior.cli import main
-from pyro_tprior.compiled import replay
-from pyro_tprior.compiled.step import WholeStep
+from pyro_tprior.compiled import WholeStep
+from pyro_tprior.compiled.backends import replay
 
 # The tests run side by side, a core each.
 torch.set_num_threads(1)

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from compiled.test_svi import batches, compare, our_vae
+from compiled.svi.test_drop_in import batches, compare, our_vae
 from conftest import assert_same_run
 
 import pyro_tprior as tp
-from pyro_tprior.compiled.cuda_graph import CudaGraph
+from pyro_tprior.compiled.backends.cuda_graph import CudaGraph
 from pyro_tprior.families import get_family
 from pyro_tprior.training import loop
 

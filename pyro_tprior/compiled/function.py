@@ -6,10 +6,10 @@ from contextlib import suppress
 from torch import Tensor
 
 from ..distributions.noise import rewinding
-from . import replay
-from .graph import Graph, Recording
-from .guards import GuardError, NotStaticError
-from .recorder import Recorder
+from .backends import replay
+from .trace.graph import Graph, Recording
+from .trace.guards import GuardError, NotStaticError
+from .trace.recorder import Recorder
 
 _PLAIN_CALLS = 2
 

@@ -13,13 +13,13 @@ from pyro.infer import SVI
 from torch import Tensor
 
 from ..distributions.tridiagonal import for_a_compiler
-from . import replay
-from .buffered import is_operator
-from .graph import Graph, Node, substitute
-from .guards import NotStaticError
-from .recording import record
-from .simplify import base, simplified
-from .trial import Checkpoint, are_close
+from .backends import replay
+from .backends.buffered import is_operator
+from .trace.checkpoint import Checkpoint, are_close
+from .trace.graph import Graph, Node, substitute
+from .trace.guards import NotStaticError
+from .trace.recording import record
+from .trace.simplify import base, simplified
 
 Step = Callable[[Tensor], Any]
 Outcome = tuple[Tensor, list[list[Tensor]]]

@@ -14,9 +14,7 @@ from torch import Tensor
 from ..answers import coding, density
 from ..answers.passes import draws_at_once, rows_answered_at_once, rows_at_once
 from ..answers.ssim import similarity
-from ..compiled.function import ReplayedFunction
-from ..compiled.heap import keep_more_freed_memory
-from ..compiled.matmul import fast_products
+from ..compiled import ReplayedFunction, fast_products
 from ..data import Dataset, Schema
 from ..data.columns import ColumnSchema
 from ..data.dataset import chunks, spool
@@ -172,7 +170,6 @@ class Answers:
                     seed_noise(device, seed, start)
                 return function(Batch(x.to(self.weight.dtype), raw, log_jacobian, schema))
 
-        _held = keep_more_freed_memory() if len(data) > 1 else None
         return spool(map(answer, range(0, len(data if rows is None else rows), size)))
 
     def new_rows(self, values: np.ndarray) -> Result:

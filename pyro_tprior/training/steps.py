@@ -8,11 +8,7 @@ import torch
 from pyro.infer import SVI
 from torch import Tensor
 
-from ..compiled import CompiledSVI
-from ..compiled.guards import NotStaticError
-from ..compiled.heap import keep_more_freed_memory
-from ..compiled.replay import attempt
-from ..compiled.step import Step, WholeStep
+from ..compiled import CompiledSVI, NotStaticError, Step, WholeStep, attempt
 from ..vae import VAE
 from .augment import augment
 from .batches import Rows
@@ -42,7 +38,6 @@ class Stepper:
 
         self._parts = model, guide, optimizer, elbo.loss, loss_and_grads
         self._steps: dict[bool, Step] = {}
-        self._held = keep_more_freed_memory()
 
     def __call__(self, batches: Tensor, is_short: bool = False) -> None:
         """A step for each line of row numbers. An epoch's one short batch is not worth a second compilation."""

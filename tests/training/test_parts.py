@@ -87,7 +87,7 @@ def test_instances_are_passed_again(rows):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_own_parts_take_the_fast_step_when_asked(rows, monkeypatch):
-    monkeypatch.setattr("pyro_tprior.compiled.replay.fused", tp.compiled.replay.traced)
+    monkeypatch.setattr("pyro_tprior.compiled.backends.replay.fused", tp.compiled.backends.replay.traced)
     options = {"vae": Shifted, "likelihood": Heteroscedastic, "epochs": 3, "hidden": 8}
     fast, plain = (tp.train(rows, compile=each, **options) for each in ("on", "off"))
     torch.testing.assert_close(fast.vae.state_dict(), plain.vae.state_dict())

@@ -1,6 +1,6 @@
 """A plain step that can be taken back, so that a replay can be held against it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -9,12 +9,10 @@ from pyro import poutine
 from pyro.infer import SVI
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
+from ..trace.checkpoint import Checkpoint, are_close
+from ..trace.graph import Layout, find
 from .effects import side_effects
-from .graph import Layout, find
-
-# Rounding moves a gradient by far less than this share of its norm; a wrong one is off by far more.
-_TOLERANCE = 2e-3
 
 
 def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -28,26 +26,6 @@ def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
             old.detach().copy_(new.detach())
             internals.store(name, old, internals.stored_constraint(name))
     return loss
-
-
-class Checkpoint:
-    """torch's random state, the values of some tensors and the gradients of others."""
-
-    def __init__(self, gpus: Iterable[int], written: Iterable[Tensor] = (), leaves: Iterable[Tensor] = ()) -> None:
-        self.cpu_state = torch.get_rng_state()
-        self.gpu_states = {gpu: torch.cuda.get_rng_state(gpu) for gpu in gpus}
-        self.values = [(tensor.detach(), tensor.detach().clone()) for tensor in written]
-        self.grads = {leaf: leaf.grad for leaf in leaves}
-
-    def restore(self) -> None:
-        torch.set_rng_state(self.cpu_state)
-        for gpu, state in self.gpu_states.items():
-            torch.cuda.set_rng_state(state, gpu)
-        with internals.below_autograd():
-            for tensor, value in reversed(self.values):
-                tensor.copy_(value)
-        for leaf, grad in self.grads.items():
-            leaf.grad = grad
 
 
 class Trial(internals.OperatorMode):
@@ -123,13 +101,3 @@ def _total(first: Tensor | None, second: Tensor | None) -> Tensor | None:
 
 def _as_tensor(loss: Any) -> Tensor:
     return torch.as_tensor(loss).detach().cpu().reshape(())
-
-
-def are_close(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> bool:
-    norms = [float(tensor.norm()) for tensor in expected]
-    # A small gradient is often a difference of large terms, so the others' size gives it some room.
-    room = 1e-4 + 0.01 * _TOLERANCE * sum(norms)
-    return not any(
-        float((got - want).norm()) > _TOLERANCE * norm + room or not torch.equal(got.isfinite(), want.isfinite())
-        for got, want, norm in zip(actual, expected, norms)
-    )

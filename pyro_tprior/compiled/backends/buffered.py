@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
+from ..trace.graph import Graph, Layout, Node, substitute
+from ..trace.simplify import is_filled_with, is_view, owner, restride, written
 from . import ufuncs
 from .emit import binding
-from .graph import Graph, Layout, Node, substitute
 from .matmul import is_large_product, through_onednn
-from .simplify import is_filled_with, is_view, owner, restride, written
 from .ufuncs import Call
 
 aten = torch.ops.aten

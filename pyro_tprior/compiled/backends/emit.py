@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _internals as internals
-from ..distributions.asinh import asinh
-from .graph import Graph, Node, find, substitute
-from .guards import GuardError, expect
-from .simplify import restride
+from ... import _internals as internals
+from ...distributions.asinh import asinh
+from ..trace.graph import Graph, Node, find, substitute
+from ..trace.guards import GuardError, expect
+from ..trace.simplify import restride
 
 aten = torch.ops.aten
 

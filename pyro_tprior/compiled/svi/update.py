@@ -9,7 +9,7 @@ from pyro.optim import PyroLRScheduler, PyroOptim
 from pyro.optim.clipped_adam import ClippedAdam
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
 
 _OPTIONS = ("lr", "betas", "eps", "weight_decay", "maximize", "decoupled_weight_decay")
 

@@ -14,7 +14,7 @@ ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
 
 
-class Tape(Protocol):
+class Tracer(Protocol):
     def add(self, op: Any, *args: Any) -> Node: ...
 
     def assume(self, node: Node, value: Any, reason: str = ...) -> None: ...
@@ -28,28 +28,28 @@ class Symbol:
     It is no subclass of `float`, since functions such as `math.exp` would read that without asking.
     """
 
-    __slots__ = ("node", "tape", "value")
+    __slots__ = ("node", "tracer", "value")
     __array_ufunc__ = None  # NumPy's scalars then leave arithmetic to us.
 
-    def __init__(self, tape: Tape, node: Node, value: float) -> None:
-        self.tape, self.node, self.value = tape, node, value
+    def __init__(self, tracer: Tracer, node: Node, value: float) -> None:
+        self.tracer, self.node, self.value = tracer, node, value
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self.value)  # For `isinstance`.
 
     def pinned(self) -> Any:
-        self.tape.assume(self.node, self.value)
+        self.tracer.assume(self.node, self.value)
         return self.value
 
     def __bool__(self) -> bool:
         return self != 0
 
     def __neg__(self) -> "Symbol":
-        return Symbol(self.tape, self.tape.add(operator.neg, self.node), -self.value)
+        return Symbol(self.tracer, self.tracer.add(operator.neg, self.node), -self.value)
 
     def __abs__(self) -> "Symbol":
-        return Symbol(self.tape, self.tape.add(operator.abs, self.node), abs(self.value))
+        return Symbol(self.tracer, self.tracer.add(operator.abs, self.node), abs(self.value))
 
     def __float__(self) -> float:
         return float(self.pinned())
@@ -75,7 +75,7 @@ def _binary(name: str, reflected: bool) -> Callable:
             dtype = torch.result_type(other, self.value)
             if dtype not in (torch.float32, torch.float64, torch.int64):  # A narrower one would round the number.
                 return op(*ordered(self.pinned(), other))
-            return op(*ordered(self.tape.scalar(self, dtype, other.device), other))
+            return op(*ordered(self.tracer.scalar(self, dtype, other.device), other))
         node: Any
         if type(other) is Symbol:
             node, value = other.node, other.value
@@ -83,11 +83,11 @@ def _binary(name: str, reflected: bool) -> Callable:
             node = value = other
         else:
             return op(*ordered(self.pinned(), other))
-        result, recorded = op(*ordered(self.value, value)), self.tape.add(op, *ordered(self.node, node))
+        result, recorded = op(*ordered(self.value, value)), self.tracer.add(op, *ordered(self.node, node))
         if name in COMPARISONS:
-            self.tape.assume(recorded, bool(result))
+            self.tracer.assume(recorded, bool(result))
             return result
-        return Symbol(self.tape, recorded, result)
+        return Symbol(self.tracer, recorded, result)
 
     return method
 

@@ -12,7 +12,7 @@ from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
 from torch import nn
 
 import pyro_tprior as tp
-from pyro_tprior.compiled import replay
+from pyro_tprior.compiled.backends import replay
 from pyro_tprior.families import get_family
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*requires_grad=False")
@@ -205,7 +205,7 @@ def test_a_fused_step_follows_numbers_and_keeps_its_guards():
 
 
 def test_without_rechecks_a_replay_looks_at_no_state_and_reads_no_value(monkeypatch):
-    monkeypatch.setattr("pyro_tprior.compiled.svi.Snapshot", None)
+    monkeypatch.setattr("pyro_tprior.compiled.svi.drop_in.Snapshot", None)
     svi = compare(our_vae, batches(1) * 4, sgd, recheck=False, plain_steps=0)
     assert svi.replayed_steps == 4
     assert svi.step_without_sync(torch.full((8, 4), math.inf)).isnan()

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, fx, nn
 
-from .. import _internals as internals
-from .graph import Graph, Layout, Node, substitute
-from .tape import Tape, audible
+from ... import _internals as internals
+from ..trace.graph import Graph, Layout, Node, substitute
+from .cpu_graph import CpuGraph, capturable
 
 
 def compiled(graph: Graph, example: Sequence[Tensor], on_cpu: bool) -> Callable[..., Sequence[Tensor]]:
@@ -15,13 +15,13 @@ def compiled(graph: Graph, example: Sequence[Tensor], on_cpu: bool) -> Callable[
     module, fixed = _as_module(graph)
     rooms = [each.detach().clone() for each in example] if on_cpu else example
     with torch.no_grad():
-        function = internals.inductor(module, [*rooms, *fixed], on_cpu, audible)
+        function = internals.inductor(module, [*rooms, *fixed], on_cpu, capturable)
 
     def bound(*arguments: Tensor) -> Sequence[Tensor]:
         return function(*arguments, *fixed)
 
     written = [position for position, node in enumerate(graph.arguments) if node.mutable]
-    return Tape(bound, rooms, written) if on_cpu else bound
+    return CpuGraph(bound, rooms, written) if on_cpu else bound
 
 
 def _as_module(graph: Graph) -> tuple[fx.GraphModule, list[Tensor]]:

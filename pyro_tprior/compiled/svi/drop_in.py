@@ -13,11 +13,11 @@ from pyro.infer.util import torch_item, zero_grads
 from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
-from .. import _internals as internals
+from ... import _internals as internals
+from ..trace.graph import storage
+from ..trace.guards import GuardError, NotStaticError, frames
 from . import budget
 from .arguments import Arguments
-from .graph import storage
-from .guards import GuardError, NotStaticError, frames
 from .program import Program
 from .slots import Slot
 from .state import Snapshot

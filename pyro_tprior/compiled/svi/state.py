@@ -31,8 +31,8 @@ from pyro.optim import PyroOptim
 from pyro.params.param_store import ParamStoreDict
 from torch import Tensor
 
-from .. import _internals as internals
-from .guards import NotStaticError
+from ... import _internals as internals
+from ..trace.guards import NotStaticError
 from .names import REFLECTION, has_only_a_dict, is_library, names_in, names_known_to_bases
 from .slots import Cell, Slot
 

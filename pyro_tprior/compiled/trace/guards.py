@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
 
-_MACHINERY = (__package__, internals.__name__, *internals.DISPATCH_MODULES)
+_COMPILED = __name__.rsplit(".", 2)[0]
+_MACHINERY = (_COMPILED, internals.__name__, *internals.DISPATCH_MODULES)
 
 
 class NotStaticError(Exception):
@@ -61,7 +62,7 @@ def location() -> str:
     """The user's line that is running now or, if none is, Pyro's or torch's."""
     nearest = None
     for module, frame in frames(inspect.currentframe()):
-        if module == f"{__package__}.svi":
+        if module == f"{_COMPILED}.svi.drop_in":
             break
         if not module.startswith(_MACHINERY):
             nearest = nearest or frame

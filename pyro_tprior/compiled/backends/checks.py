@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _internals as internals
-from .graph import Graph, Node
-from .guards import expect, shape_of
-from .simplify import rearranges
+from ... import _internals as internals
+from ..trace.graph import Graph, Node
+from ..trace.guards import expect, shape_of
+from ..trace.simplify import rearranges
 
 aten = torch.ops.aten
 

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _internals as internals
-from .._internals import in_memory
-from .graph import Graph, Node, find
+from ... import _internals as internals
+from ..._internals import in_memory
+from ..trace.graph import Graph, Node, find
+from ..trace.simplify import base
 from .matmul import is_large_product, multiplies
-from .simplify import base
 
 aten = torch.ops.aten
 
@@ -26,7 +26,7 @@ _COSTLY = {aten.sinh.default, aten.cosh.default, aten.asinh.default}
 _SOURCES = {aten.randn.default, aten.index_select.default}
 
 
-def respelled(graph: Graph) -> Graph:
+def lowered(graph: Graph) -> Graph:
     """The graph, for the CPU."""
     kept = _spread(graph) | {node for node in graph.nodes if node.op in _COSTLY}
     is_kept = (node in kept for node in graph.nodes)  # `rule` gets a copy of each node, in this order.
@@ -35,7 +35,7 @@ def respelled(graph: Graph) -> Graph:
         keeps, is_source = next(is_kept), node.op in _SOURCES
         if node.mutable:
             return node
-        _respell(node)
+        _lower(node)
         if not (keeps or is_source):
             return node
         nodes += [node, Node(_rows_last if is_source else in_memory, (node,), {}, node.layout)]
@@ -57,7 +57,7 @@ def _tags(node: Node) -> Sequence[torch.Tag]:
     return getattr(node.op, "tags", ())
 
 
-def _respell(node: Node) -> None:
+def _lower(node: Node) -> None:
     is_float32 = node.layout is not None and node.layout.dtype == torch.float32
     if node.op is aten.binary_cross_entropy_with_logits.default and node.args[2:] == (None, None, 0) and is_float32:
         node.op, node.args = _cross_entropy, node.args[:2]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .. import _internals as internals
+from ... import _internals as internals
 from .graph import Graph, Recording, find
 from .guards import NotStaticError, caller, location
 from .recorder import Recorder

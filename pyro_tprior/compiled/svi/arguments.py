@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .graph import Layout
-from .guards import NotStaticError
+from ..trace.graph import Layout
+from ..trace.guards import NotStaticError
 from .names import has_only_a_dict, is_library
 from .slots import Slot
 
@@ -28,7 +28,7 @@ _MAX_DEPTH = 8
 
 
 class Arguments:
-    """Looks inside tuples, lists, dicts, namespaces, records and partials. Weights and the rest go by identity.
+    """Looks inside tuples, lists, dicts, namespaces, dataclasses and partials. Weights and the rest go by identity.
 
     The values in the `followed` slots count as further arguments.
     """
@@ -104,10 +104,10 @@ def _items(value: Any) -> Any:
         return value.items()
     if kind is partial and not vars(value):
         return enumerate((value.func, value.args, value.keywords))
-    return vars(value).items() if kind in (Namespace, SimpleNamespace) or _is_record(value) else None
+    return vars(value).items() if kind in (Namespace, SimpleNamespace) or _is_plain_data(value) else None
 
 
-def _is_record(value: Any) -> bool:
+def _is_plain_data(value: Any) -> bool:
     """A dataclass, or another plain object that holds nothing but data."""
     if callable(value) or not has_only_a_dict(type(value)):
         return False

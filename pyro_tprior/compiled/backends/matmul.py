@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from .. import _internals as internals
-from .graph import Layout, Node
+from ... import _internals as internals
+from ..trace.graph import Layout, Node
 
 aten = torch.ops.aten
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
 from .broadcasts import expanded_late
 from .graph import Graph, Node, copy_of, substitute
 from .guards import expect

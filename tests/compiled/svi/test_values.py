@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import functools
 import math
-import random
 
 import numpy as np
 import pyro
@@ -18,8 +17,9 @@ from pyro.infer import Trace_ELBO
 from torch import nn
 
 from pyro_tprior._internals import read_scalar
-from pyro_tprior.compiled import checks, emit, replay, simplify
-from pyro_tprior.compiled.guards import expect
+from pyro_tprior.compiled.backends import checks, emit, replay
+from pyro_tprior.compiled.trace import simplify
+from pyro_tprior.compiled.trace.guards import expect
 
 Pair = collections.namedtuple("Pair", "weight offset")
 
@@ -270,39 +270,3 @@ def test_a_copy_records_for_itself():
     svi = both_ways(program, steps=4).svi
     twin = copy.copy(svi)
     assert [twin.step(rows().double()) for _ in range(3)] and twin.replayed_steps == svi.replayed_steps + 2
-
-
-MOVES = [
-    lambda a, b: a + b,
-    lambda a, b: -a + b * 1,
-    lambda a, b: (a - (-b)) / 1,
-    lambda a, b: a * b.tanh(),
-    lambda a, b: torch.where(a > 0, a, b),
-    lambda a, b: a.t().contiguous().t() + 0,
-    lambda a, b: a.t(),
-    lambda a, b: a[:1].expand(3, 3),
-    lambda a, b: a[1, 1].expand(3, 3).sigmoid(),
-    lambda a, b: a.sum(1, keepdim=True).expand(3, 3) ** 2 / 9,
-    lambda a, b: a.reshape(9, 1).sum(1).view(3, 3),
-    lambda a, b: a[None].permute(2, 0, 1).squeeze(1),
-    lambda a, b: a.clone().mul_(2).add_(b),
-    lambda a, b: torch.zeros_like(a).index_add_(0, torch.tensor([2, 0, 0]), b),
-    lambda a, b: torch.ones_like(a) * b.detach(),
-    lambda a, b: a @ b / 3,
-    lambda a, b: a + torch.randn(3),
-]
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_rewrites_keep_the_result_of_a_random_program(seed):
-    choose = random.Random(seed)
-    plan = [(choose.choice(MOVES), choose.randrange(size), choose.randrange(size)) for size in range(3, 23)]
-
-    def shift(x):
-        weight = pyro.param("weight", lambda: torch.randn(3, 3) / 2)
-        values = [weight, weight[0].expand(3, 3), x[:3, None].expand(3, 3)]
-        for move, first, second in plan:
-            values.append(move(values[first], values[second]))
-        return sum((value * x[3:]).sin().mean() for value in values)
-
-    assert_replayed(lambda: program(shift, step=lambda svi, index: svi.step(torch.randn(6))), steps=4)

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from pyro_tprior.compiled import replay
-from pyro_tprior.compiled.recording import record
-from pyro_tprior.compiled.simplify import simplified
-from pyro_tprior.compiled.tape import Tape, audible
+from pyro_tprior.compiled.backends import replay
+from pyro_tprior.compiled.backends.cpu_graph import CpuGraph, capturable
+from pyro_tprior.compiled.trace.recording import record
+from pyro_tprior.compiled.trace.simplify import simplified
 
 
-def test_a_tape_repeats_operators_and_kernels_and_draws_anew():
-    @audible
+def test_a_cpu_graph_repeats_operators_and_kernels_and_draws_anew():
+    @capturable
     def double(tensor):
         tensor.numpy()[:] *= 2
 
@@ -20,19 +20,19 @@ def test_a_tape_repeats_operators_and_kernels_and_draws_anew():
         total += values[:3]
         return values, order
 
-    tape = Tape(function, [torch.zeros(2, 3), torch.zeros(3)], written=[1])
+    graph = CpuGraph(function, [torch.zeros(2, 3), torch.zeros(3)], written=[1])
     for seed in range(3):
         x, outcomes = torch.randn(2, 3), []
-        for run in (function, tape):
+        for run in (function, graph):
             torch.manual_seed(seed)
             total = torch.ones(3)
             outcomes.append([*run(x, total), total])
         torch.testing.assert_close(*outcomes, rtol=0, atol=0)
 
 
-def test_a_tape_refuses_code_that_reads_a_value():
+def test_a_cpu_graph_refuses_code_that_reads_a_value():
     with pytest.raises(RuntimeError, match="cannot be repeated"):
-        Tape(lambda x: x * x.sum().item(), [torch.ones(2)], written=[])
+        CpuGraph(lambda x: x * x.sum().item(), [torch.ones(2)], written=[])
 
 
 def test_a_compiled_graph_takes_expanded_and_strided_arguments():

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .guards import frames
+from ..trace.guards import frames
 
 _OUTPUT = frozenset({"print", "open", "input", "write", "writelines", "send", "sendall", "execute"})
 _CLOCKS = frozenset({"now", "utcnow", "today"})

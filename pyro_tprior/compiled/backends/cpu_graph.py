@@ -10,34 +10,34 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
+from ..trace.graph import Layout, find, storage
 from .buffered import copy_results, is_operator
 from .emit import binding
-from .graph import Layout, find, storage
 from .matmul import is_large, through_onednn
 from .ufuncs import Call
 
-_taping: ContextVar[list[Call] | None] = ContextVar("taping", default=None)
+_capturing: ContextVar[list[Call] | None] = ContextVar("capturing", default=None)
 
 
-class Tape:
+class CpuGraph:
     """Stands in for `function`, which it runs once on construction. Each call overwrites the outputs of the last.
 
     Args:
-        function: It calls only operators and `audible` kernels, and the same ones each time.
+        function: It calls only operators and `capturable` kernels, and the same ones each time.
         rooms: Its arguments. Those of later calls are copied into these.
         written: The positions of the arguments that it changes, which are copied back.
     """
 
     def __init__(self, function: Callable, rooms: Sequence[Tensor], written: Sequence[int]) -> None:
-        listener = _Listener()
-        self._rooms, self._written, self._calls = rooms, written, listener.calls
-        token = _taping.set(listener.calls)
+        capture = _Capture()
+        self._rooms, self._written, self._calls = rooms, written, capture.calls
+        token = _capturing.set(capture.calls)
         try:
-            with listener:
+            with capture:
                 self._outputs = function(*rooms)
         finally:
-            _taping.reset(token)
+            _capturing.reset(token)
 
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
         for room, argument in zip(self._rooms, arguments):
@@ -49,18 +49,18 @@ class Tape:
         return self._outputs
 
 
-def audible(kernel: Callable[..., None]) -> Callable[..., None]:
-    """A compiled kernel is no operator, so it has to tell a tape of its calls."""
+def capturable(kernel: Callable[..., None]) -> Callable[..., None]:
+    """A compiled kernel is no operator, so it has to tell a `CpuGraph` of its calls."""
 
     def call(*args: Any) -> None:
-        if (calls := _taping.get()) is not None:
+        if (calls := _capturing.get()) is not None:
             calls.append((kernel, args))
         kernel(*args)
 
     return call
 
 
-class _Listener(internals.OperatorMode):
+class _Capture(internals.OperatorMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []

@@ -8,17 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
+from ..trace.graph import Graph, Recording, find
+from ..trace.simplify import simplified
 from . import checks
 from .buffered import Buffered
 from .cuda_graph import CudaGraph
 from .emit import as_function
-from .graph import Graph, Recording, find
-from .heap import keep_freed_memory
 from .inductor import compiled
+from .lowering import lowered
 from .matmul import speed_up_product
-from .respelling import respelled
-from .simplify import simplified
 
 # Takes new values for a recording's arguments, and gives the loss and then each gradient. A guard that fails
 # either raises `GuardError`, or shows as False in one more output.
@@ -47,7 +46,7 @@ def fused(recording: Recording) -> Replay:
 def fuse(graph: Graph, example: Sequence[Tensor], device: torch.device) -> Callable[..., Sequence[Tensor]]:
     """A function of the arguments of a graph that has no guards, or only deferred ones."""
     is_cpu = device.type == "cpu"
-    return compiled(respelled(graph) if is_cpu else graph, example, is_cpu)
+    return compiled(lowered(graph) if is_cpu else graph, example, is_cpu)
 
 
 def on_cpu(graph: Graph) -> Callable[..., Any]:
@@ -90,8 +89,6 @@ def _as_step(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _as_replay(function: Callable[..., Sequence[Any]], numbers_on: torch.device | None = None) -> Replay:
-    keep_freed_memory()
-
     def replay(arguments: Sequence[Any]) -> Sequence[Any]:
         with internals.below_autograd(), internals.without_overrides():
             return function(*(arguments if numbers_on is None else _as_tensors(arguments, numbers_on)))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _internals as internals
+from ... import _internals as internals
 from .graph import Layout, Node, copy_of, find, storage, substitute
 from .guards import NotStaticError, expect, location, only_warns, shape_of
 from .symbolic import Symbol

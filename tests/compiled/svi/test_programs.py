@@ -12,7 +12,7 @@ from compiled.parity import assert_replayed, program
 from pyro import infer, poutine
 from pyro.infer import autoguide, reparam
 
-PROGRAMS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "programs.py"))["PROGRAMS"]
+PROGRAMS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "programs.py"))["PROGRAMS"]
 
 
 @pytest.mark.parametrize("make", PROGRAMS, ids=lambda make: make.__name__)

@@ -10,14 +10,15 @@ from pyro import poutine
 from pyro.infer import SVI
 from torch import Tensor
 
-from .. import _internals as internals
-from . import replay
+from ... import _internals as internals
+from ..backends import replay
+from ..trace.checkpoint import Checkpoint
+from ..trace.graph import Recording
+from ..trace.guards import GuardError, NotStaticError, expect
+from ..trace.recording import record
 from .arguments import Arguments
-from .graph import Recording
-from .guards import GuardError, NotStaticError, expect
-from .recording import record
 from .state import GEOMETRY, Snapshot
-from .trial import Checkpoint, Trial, loss_and_grads
+from .trial import Trial, loss_and_grads
 
 
 class Program:

@@ -1,0 +1,1 @@
+"""`CompiledSVI`, and the checks that tell whether a recording still fits the program."""

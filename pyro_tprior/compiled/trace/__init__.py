@@ -1,0 +1,1 @@
+"""Records a step as a graph of torch operators, and simplifies that graph."""
