@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from . import identifiers, summary_rows
 from .dataset import Dataset, chunks, spool
-from .io import cells, dtypes
+from .io import contents, dtypes
 from .io.levels import can_have_levels, count_levels, respellings
 from .io.listing import listed
 from .io.names import locate
@@ -84,7 +84,7 @@ def _by_own_names(table: Table, declared: Mapping[str, str]) -> dict[str, str]:
 def _read(
     table: Table, names: list[str], positions: list[int], levels: Levels, training: bool, types: dict | None = None
 ) -> tuple[np.ndarray, str | None]:
-    """Units and totals would harm a model. Among rows that are only asked about, they get a note.
+    """The values and their decimal mark. A row of units or totals is an error in training, and otherwise a warning.
 
     `types` are those of the model's training data, if there is a model.
     """
@@ -109,22 +109,22 @@ def _kinds(table: Table, declared: Mapping[str, str], categories: bool) -> dict[
     """Each column's kind, or the reason for carrying it. Text may yet turn out to be a category."""
     settled = {name.strip(): "index" for name in index_names(table.schema)} | dict(declared)
     columns = {name: table.columns[place] for place, name in enumerate(table.names) if name not in settled}
-    if text := [name for name, column in columns.items() if cells.is_text(column)]:
+    if text := [name for name, column in columns.items() if contents.is_text(column)]:
         top = min(len(table), BATCH_ROWS)
         rows = np.linspace(0, top - 1, min(top, max(_GLANCE_MIN_ROWS, _GLANCE_CELLS // len(text)))).astype(int)
-        plain = cells.plainly_numeric([first_batch(columns[name]) for name in text], rows)
+        plain = contents.plainly_numeric([first_batch(columns[name]) for name in text], rows)
         settled |= {name: "number" for name, is_plain in zip(text, plain) if is_plain}
     return {name: settled.get(name) or _infer(columns[name], categories) for name in table.names}
 
 
 def _infer(column: pa.ChunkedArray, categories: bool) -> str:
-    if cells.is_text(column):
+    if contents.is_text(column):
         column = _sample(column)
-    if categories and (cells.is_truth(column) or (pa.types.is_dictionary(column.type) and can_have_levels(column))):
+    if categories and (contents.is_truth(column) or (pa.types.is_dictionary(column.type) and can_have_levels(column))):
         return "category"
-    if cells.is_numeric(column) and not (categories and cells.is_few_ranges(column)):
-        return "code" if cells.is_text(column) and cells.is_code(column) else "number"
-    return "date" if cells.is_date(column) else "text"
+    if contents.is_numeric(column) and not (categories and contents.is_few_ranges(column)):
+        return "code" if contents.is_text(column) and contents.is_code(column) else "number"
+    return "date" if contents.is_date(column) else "text"
 
 
 def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -134,11 +134,13 @@ def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) -> Levels:
-    """Those of the categories, and of text whose cells repeat. A category with too many becomes text in `kinds`."""
+    """The levels of each category, and of text whose cells repeat. One with too many becomes text in `kinds`."""
     columns = {name: table.columns[place] for place, name in enumerate(table.names) if kinds[name] != "carry"}
-    wanted = [n for n, kind in kinds.items() if kind == "category" or (kind == "text" and cells.is_text(columns[n]))]
+    wanted = [n for n, kind in kinds.items() if kind == "category" or (kind == "text" and contents.is_text(columns[n]))]
     numeric = [columns[name] for name, kind in kinds.items() if kind in _NUMERIC]
-    gap_words = cache(lambda: cells.gap_words([first_batch(column) for column in numeric if cells.is_text(column)]))
+    gap_words = cache(
+        lambda: contents.gap_words([first_batch(column) for column in numeric if contents.is_text(column)])
+    )
     found = {}
     for name in wanted:
         column, is_inferred = columns[name], kinds[name] == "text"
@@ -146,9 +148,9 @@ def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) ->
             check_can_have_levels(table, table.names.index(name))
         limit = min(_MAX_INFERRED_LEVELS, (len(column) - column.null_count) // 2) if is_inferred else _MAX_LEVELS
         # The first batch is enough to tell free text, which may be huge.
-        is_free = is_inferred and len(pc.unique(first_batch(column))) > 4 * limit + len(cells.MISSING)
+        is_free = is_inferred and len(pc.unique(first_batch(column))) > 4 * limit + len(contents.MISSING)
         counts = {} if is_free else count_levels(column, gap_words)
-        others = respellings(counts) if cells.is_text(column) and name not in declared else {}
+        others = respellings(counts) if contents.is_text(column) and name not in declared else {}
         if not is_free and len(counts) - len(others) <= limit:
             found[name] = [level for level in counts if level not in others]
             for other, usual in list(others.items())[:1]:
@@ -180,11 +182,11 @@ def _reasons_in_values(
             raise ValueError(f"{cell}: {values[row, index]:g} is not a whole number, but its kind is integer")
         elif whole[index] and name not in declared and name not in levels:
             counts.append(index)
-    text = {index: column for index in counts if cells.is_text(column := table.columns[positions[index]])}
-    padded = dict(zip(text, cells.zero_padded([first_batch(column) for column in text.values()])))
+    text = {index: column for index in counts if contents.is_text(column := table.columns[positions[index]])}
+    padded = dict(zip(text, contents.zero_padded([first_batch(column) for column in text.values()])))
     for index in counts:
         name, leads = table.names[positions[index]], not (table.has_header or positions[index]) and len(positions) > 1
-        if (padded.get(index) or largest[index] >= 1e15) and cells.is_code(_sample(table.columns[positions[index]])):
+        if (padded.get(index) or largest[index] >= 1e15) and contents.is_code(_sample(table.columns[positions[index]])):
             reasons[name] = "code"
         elif reason := identifiers.why_carried(name, values[:, index], largest[index], leads):
             reasons[name] = reason

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from .dataset import chunks
-from .io import cells
+from .io import contents
 from .io.table import Table
 
 _TOTALS_MIN_ROWS, _COMPARED_ROWS, _JUDGED_COLUMNS = 4, 2000, 50
@@ -18,9 +18,9 @@ def has_units(table: Table, numeric: list[int]) -> bool:
     if table.is_typed or not table.has_header or len(table) < 3:
         return False
     first = _words(table, numeric[:_JUDGED_COLUMNS], 0, 1)
-    if any(cells.is_number(cell) and cell != "1" for cell in first):  # 1 is the unit of a ratio.
+    if any(contents.is_number(cell) and cell != "1" for cell in first):  # 1 is the unit of a ratio.
         return False
-    if any(map(cells.is_word, first)):
+    if any(map(contents.is_word, first)):
         return True
     whole_row = set(_words(table, list(range(min(len(table.names), _JUDGED_COLUMNS))), 0, 1))
     later = _words(table, numeric[:_JUDGED_COLUMNS], 1, _COMPARED_ROWS) if first and whole_row <= _DASHES else _DASHES

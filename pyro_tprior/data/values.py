@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from .dataset import spool
-from .io import cells, numbers
+from .io import contents, numbers
 from .io.levels import can_have_levels, to_codes
 from .io.table import BATCH_ROWS, Table, first_batch
 
@@ -25,8 +25,8 @@ def read_values(
     numeric = [index for index, each in enumerate(levels) if each is None]
     direct = [index for index in numeric if positions[index] in plain]
     columns = {index: table.columns[positions[index]] for index in numeric if positions[index] not in plain}
-    columns = {index: cells.decoded(column) for index, column in columns.items()}
-    text = [index for index, column in columns.items() if cells.is_text(column)]
+    columns = {index: contents.decoded(column) for index, column in columns.items()}
+    text = [index for index, column in columns.items() if contents.is_text(column)]
     typed = sorted(columns.keys() - set(text))
     mark = table.decimal or _find_mark(table, {positions[index]: columns[index] for index in text}, usual_mark, ask)
     table.style = numbers.Style(mark or ".", grouped=table.decimal is not None)
@@ -45,7 +45,7 @@ def read_values(
             if direct:
                 rows = slice(start, start + size)
                 block[:, direct] = frames.plain_values(table.frame, [positions[index] for index in direct], rows)
-            for first, count, group in cells.groups([columns[index].slice(start, size) for index in text]):
+            for first, count, group in contents.groups([columns[index].slice(start, size) for index in text]):
                 block[:, text[first : first + count]] = read(text[first : first + count], group, start)
             for index in typed:
                 block[:, [index]] = read([index], columns[index].slice(start, size), start)
@@ -88,7 +88,7 @@ def _stray(table: Table, position: int, row: int) -> ValueError:
     ways[-1] += f" or --column {name + '=category'!r}"
     for mark in ".,":
         try:
-            numbers.to_numbers(cells.decoded(table.columns[position].slice(row, 1)), numbers.Style(mark, True))
+            numbers.to_numbers(contents.decoded(table.columns[position].slice(row, 1)), numbers.Style(mark, True))
         except numbers.StrayCellError:
             continue
         ways[-1:-1] = [f"pass --decimal {mark} if that is the decimal mark"]

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from pyro_tprior.data import Schema, dataset, read
-from pyro_tprior.data.io import records
+from pyro_tprior.data.io import splitting
 from pyro_tprior.data.io.dialect import Dialect
 
 NAMES = ["length", "mass", "depth"]
@@ -327,11 +327,11 @@ def test_declared_numbers_are_levels_in_their_order():
 
 
 def test_blocks_may_end_anywhere(monkeypatch):
-    monkeypatch.setattr(records, "_BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr(splitting, "_BLOCK_CHARACTERS", 1)
     notes = np.random.choice(["plain", "two\nlines", "a, b", 'an " inch', ""], 60).tolist()
     content = pd.DataFrame({"note": notes, "x": np.arange(60) / 2}).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
     for lines in 1, 2, 7:
-        monkeypatch.setattr(records, "_BLOCK_MIN_LINES", lines)
+        monkeypatch.setattr(splitting, "_BLOCK_MIN_LINES", lines)
         assert read(saved(content)).table.columns[0].to_pylist() == [note or None for note in notes]
         with pytest.raises(ValueError, match=f"line {len(content.splitlines()) + 1}: it has 3"):
             read(saved(content + "a,1,2\n"))

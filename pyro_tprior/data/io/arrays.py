@@ -39,7 +39,7 @@ def to_array(data: Any) -> np.ndarray:
 
 
 def load_array(path: Path) -> np.ndarray:
-    """A large .npy file is mapped, not read."""
+    """The array in a .npy or .npz file. A large .npy file is mapped, not read."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):

@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import cells, formulas
-from .filling import AS_WRITTEN
+from . import contents, formulas
+from .imputed import AS_WRITTEN
 from .table import index_names
 
 
@@ -23,18 +23,18 @@ def lines(table: pa.Table, separator: str) -> bytes:
 
 
 def _order(schema: pa.Schema) -> list[int]:
-    """An index comes first."""
+    """The columns' positions, with those of an index first."""
     index, names = index_names(schema), schema.names
     return sorted(range(len(names)), key=lambda place: names[place] not in index)
 
 
 def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    column = cells.decoded(column)
+    column = contents.decoded(column)
     if column.type == AS_WRITTEN:
         return pc.struct_field(column, 0)
-    if cells.is_text(column):
+    if contents.is_text(column):
         text = column.cast(pa.string())
-    elif cells.is_numeric(column) or (cells.is_date(column) and not pa.types.is_duration(column.type)):
+    elif contents.is_numeric(column) or (contents.is_date(column) and not pa.types.is_duration(column.type)):
         return column.cast(pa.string())
     else:
         text = pa.array(map(_spelled, column.to_pylist()), pa.string())

@@ -11,12 +11,12 @@ from statistics import fmean, mode
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import cells, text
+from . import contents, text
 from .dialect import Dialect
 from .formulas import unguard
 from .header import HEAD_ROWS, find_header
 from .own_outputs import unless_our_output
-from .records import QUOTED, Record, Splitter, ragged
+from .splitting import QUOTED, Splitter, TextRow, ragged
 from .table import Table, check_width, gather
 
 _SEPARATORS = "\t;|, "  # In a tie the first wins: commas and spaces also stand inside cells.
@@ -25,19 +25,19 @@ _USUAL_TITLE_LINES = 3
 
 
 def read_delimited(path: Path, dialect: Dialect, known: Sequence[str] = ()) -> Table:
-    """`known` are a model's columns."""
+    """The file as a table of text. `known` are the model's columns, if there is a model."""
     origin = str(path)
     with text.unpacked(path) as file:
         dialect = unless_our_output(dialect, file.peek(), known)
         lines = text.lines(file, path, dialect.encoding)
         head = _head(lines)
         splitter = _choose_splitter(head, dialect)
-        records = _head_records(splitter, head) or [*splitter.records(head, origin)]
-        if not (records := [record for record in records if not record.is_blank]):
+        rows = _head_rows(splitter, head) or [*splitter.rows(head, origin)]
+        if not (rows := [row for row in rows if not row.is_blank]):
             raise ValueError(f"{path} is empty")
-        width = _usual_width(records)
+        width = _usual_width(rows)
         check_width(origin, width)
-        names, above = _names(origin, head, records, width, splitter, dialect.header, known)
+        names, above = _names(origin, head, rows, width, splitter, dialect.header, known)
         batches = splitter.batches(chain(head[above:], lines), width, origin, above)
         columns = gather(_without_blank_rows(batches, origin))
     return Table(origin, names or [""] * width, columns, names is not None, splitter.separator, dialect.decimal)
@@ -56,18 +56,18 @@ def _head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _head_records(splitter: Splitter, head: list[str]) -> list[Record]:
-    """Up to the first fault, which is reported when the file is read."""
-    records = []
+def _head_rows(splitter: Splitter, head: list[str]) -> list[TextRow]:
+    """The filled rows above the first faulty one, which is reported when the whole file is read."""
+    rows = []
     with suppress(ValueError):
-        for record in splitter.records(head, ""):
-            records.append(record)
-    return [record for record in records if not record.is_blank]
+        for row in splitter.rows(head, ""):
+            rows.append(row)
+    return [row for row in rows if not row.is_blank]
 
 
-def _usual_width(records: list[Record]) -> int:
-    """Titles may outnumber the first rows of data, and a footer may follow them."""
-    return mode(len(record.cells) for record in records[len(records) // 2 :])
+def _usual_width(rows: list[TextRow]) -> int:
+    """The commonest number of cells in the later half of the rows, since titles may fill the first half."""
+    return mode(len(row.cells) for row in rows[len(rows) // 2 :])
 
 
 def _choose_splitter(head: list[str], dialect: Dialect) -> Splitter:
@@ -78,7 +78,7 @@ def _choose_splitter(head: list[str], dialect: Dialect) -> Splitter:
             raise ValueError(f"--sep takes one character, or tab or space, not {dialect.sep!r}")
         return _splitter(separator, content)
     present = [mark for mark in _SEPARATORS if mark in content or (mark == " " and "\t" in content)]
-    if dialect.decimal == "," and all(map(cells.is_number, filter(str.strip, head[1:]))):
+    if dialect.decimal == "," and all(map(contents.is_number, filter(str.strip, head[1:]))):
         return Splitter(";")  # One column.
     fits = {each: _fit(each, head) for each in (_splitter(mark, content) for mark in present)}
     return max((each for each in fits if fits[each]), key=fits.__getitem__, default=Splitter(","))
@@ -94,48 +94,48 @@ def _splitter(separator: str, content: str) -> Splitter:
 
 def _fit(splitter: Splitter, head: list[str]) -> tuple[float, ...]:
     """How well a separator explains the first lines: best if it puts words above numbers. Empty if not at all."""
-    records = _head_records(splitter, head)
-    if not records or (width := _usual_width(records)) == 1:
+    rows = _head_rows(splitter, head)
+    if not rows or (width := _usual_width(rows)) == 1:
         return ()
-    rows = [record.cells for record in records if len(record.cells) == width]
-    shares = [fmean(map(cells.is_number, row[:: width // 20 + 1])) for row in rows[:1] + rows[-10:]]
+    grid = [row.cells for row in rows if len(row.cells) == width]
+    shares = [fmean(map(contents.is_number, cells[:: width // 20 + 1])) for cells in grid[:1] + grid[-10:]]
     numbers = fmean(shares[1:])
-    if splitter.separator == " " and (not numbers or (numbers < 0.5 and re.search("[,;|]", head[records[0].start]))):
+    if splitter.separator == " " and (not numbers or (numbers < 0.5 and re.search("[,;|]", head[rows[0].start]))):
         return ()
-    return (1,) if shares[0] < numbers / 2 else (0, len(rows), numbers)
+    return (1,) if shares[0] < numbers / 2 else (0, len(grid), numbers)
 
 
 def _names(
     origin: str,
     head: list[str],
-    records: list[Record],
+    rows: list[TextRow],
     width: int,
     splitter: Splitter,
     said: bool | None,
     known: Sequence[str],
 ) -> tuple[list[str] | None, int]:
     """The column names, if there are any, and the number of lines above the data."""
-    table = [record for record in records if len(record.cells) == width]
-    titles = [record for record in records if record.start < table[0].start]
-    notes = [record for record in titles if not record.cells[0].startswith(("#", "%"))]
-    for record in notes:
-        if len(record.cells) > 1 and 2 * sum(map(cells.is_number, record.cells)) > len(record.cells) != width - 1:
-            raise ragged(origin, record, width, splitter.separator)
+    table = [row for row in rows if len(row.cells) == width]
+    titles = [row for row in rows if row.start < table[0].start]
+    notes = [row for row in titles if not row.cells[0].startswith(("#", "%"))]
+    for row in notes:
+        if len(row.cells) > 1 and 2 * sum(map(contents.is_number, row.cells)) > len(row.cells) != width - 1:
+            raise ragged(origin, row, width, splitter.separator)
     if len(notes) > _USUAL_TITLE_LINES:
         warnings.warn(f"skipped {len(notes)} lines above the table in {origin}", stacklevel=2)
     mark = re.escape(splitter.separator)
-    lines = ["".join(head[record.start : record.end]).strip() for record in table[:2]]
+    lines = ["".join(head[row.start : row.end]).strip() for row in table[:2]]
     quoted = [re.fullmatch(rf"{QUOTED}({mark}{QUOTED})*", line) is not None for line in lines]
     short = notes[-1] if notes and notes[-1] is titles[-1] and said is not False else None
-    rows = [record.cells for record in table]
-    if short and len(short.cells) == width - 1 and (names := _completed(short, rows, lines[0], splitter)):
+    grid = [row.cells for row in table]
+    if short and len(short.cells) == width - 1 and (names := _completed(short, grid, lines[0], splitter)):
         return list(map(unguard, names)), short.end
-    start, has_header = find_header(origin, rows, said, known, quoted == [True, False])
+    start, has_header = find_header(origin, grid, said, known, quoted == [True, False])
     if has_header:
-        if notes and len(notes[-1].cells) > 1 and all(map(cells.is_number, notes[-1].cells)):
+        if notes and len(notes[-1].cells) > 1 and all(map(contents.is_number, notes[-1].cells)):
             raise ragged(origin, notes[-1], width, splitter.separator)
-        return list(map(unguard, rows[start])), table[start].end
-    if notes and (said is None or any(cells.is_number(record.cells[0]) for record in notes)):
+        return list(map(unguard, grid[start])), table[start].end
+    if notes and (said is None or any(contents.is_number(row.cells[0]) for row in notes)):
         raise ValueError(
             f"{origin}, line {table[0].start + 1}: it has {width} cell(s) and no names, but line "
             f"{notes[-1].start + 1} has {len(notes[-1].cells)}. If that is a title, pass --no-header. "
@@ -144,18 +144,18 @@ def _names(
     return None, table[start].start
 
 
-def _completed(short: Record, rows: list[list[str]], first_line: str, splitter: Splitter) -> list[str] | None:
+def _completed(short: TextRow, grid: list[list[str]], first_line: str, splitter: Splitter) -> list[str] | None:
     """A header that lacks one name: that of an empty last column, or of the row names that R writes."""
-    numeric = [place for place, cell in enumerate(rows[-1]) if cells.is_number(cell)]
-    if numeric and not any(cells.is_number(rows[0][place]) or cells.is_gap(rows[0][place]) for place in numeric):
+    numeric = [place for place, cell in enumerate(grid[-1]) if contents.is_number(cell)]
+    if numeric and not any(contents.is_number(grid[0][place]) or contents.is_gap(grid[0][place]) for place in numeric):
         return None  # It is a title, above a full header.
-    if not any(map(cells.is_word, short.cells)) and not first_line.startswith('"'):
+    if not any(map(contents.is_word, short.cells)) and not first_line.startswith('"'):
         return None
-    if not any(row[-1].strip() for row in rows):
+    if not any(cells[-1].strip() for cells in grid):
         return [*short.cells, ""]
     # Unquoted, one cell too many may also come from a decimal comma, or from a space between thousands.
-    credible = first_line.startswith('"') or (splitter.separator != "," and len(rows[0]) > 2)
-    return ["", *short.cells] if credible and len({row[0] for row in rows}) == len(rows) else None
+    credible = first_line.startswith('"') or (splitter.separator != "," and len(grid[0]) > 2)
+    return ["", *short.cells] if credible and len({cells[0] for cells in grid}) == len(grid) else None
 
 
 def _without_blank_rows(batches: Iterable[pa.RecordBatch], origin: str) -> Iterator[pa.RecordBatch]:

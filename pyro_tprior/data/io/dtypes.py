@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import cells
+from . import contents
 from .levels import are_truths
 
 Facts = dict[str, Any]
@@ -70,7 +70,7 @@ def _spelled_type(levels: list[str]) -> Facts:
     """The type that a text file's levels stand for."""
     if are_truths(levels):
         return {"arrow": "bool"}
-    return {"arrow": "int64"} if cells.count(pa.array(levels), r"0|-?[1-9]\d{0,17}") == len(levels) else {}
+    return {"arrow": "int64"} if contents.count(pa.array(levels), r"0|-?[1-9]\d{0,17}") == len(levels) else {}
 
 
 def _parse(name: str) -> pa.DataType | None:

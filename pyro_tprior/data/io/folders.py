@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """In path order. Links are followed, but no folder is read twice."""
+    """The files that are not hidden, in path order. Links are followed, but no folder is read twice."""
 
     def refuse(error: OSError) -> None:
         raise error

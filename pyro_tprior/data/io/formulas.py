@@ -16,7 +16,7 @@ def guard_cells(text: pa.Array) -> pa.Array:
 
 
 def guard_name(name: str) -> str:
-    """A name that looks guarded gets one more apostrophe, so that `unguard` gives every name back."""
+    """The name, made safe. One that has an apostrophe already gets another, so that `unguard` restores it."""
     return f"'{name}" if re.match(f"'*{_FORMULA}", name) and not re.fullmatch(_NUMBER, name) else name
 
 

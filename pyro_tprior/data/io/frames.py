@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from . import cells, dtypes, labels
+from . import contents, dtypes, labels
 from .table import Table, index_names
 
 
 class _Columns(Sequence):
-    """Each is converted when it is first needed, which most never are for a row or two."""
+    """A frame's columns in Arrow, each converted on first use. Scoring a single row needs few of them."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame, self.converted = frame, {}  # type: ignore[var-annotated]
@@ -62,7 +62,7 @@ def typed(values: np.ndarray, levels: list[str] | None, facts: dtypes.Facts) -> 
         return pd.Series(pd.Categorical.from_codes(codes, list(map(labels.from_json, categories)), facts["ordered"]))
     array, dtype = dtypes.to_arrow(values, levels, facts), facts.get("pandas", "category")
     series = array.to_pandas()
-    if dtype == "category" or (str(array.type) != facts.get("arrow") and not cells.is_text(array)):
+    if dtype == "category" or (str(array.type) != facts.get("arrow") and not contents.is_text(array)):
         return series
     if dtype.endswith("[pyarrow]"):
         return pd.Series(pd.arrays.ArrowExtensionArray(array))
@@ -72,7 +72,7 @@ def typed(values: np.ndarray, levels: list[str] | None, facts: dtypes.Facts) -> 
 
 
 def new_frame(values: np.ndarray, names: list[str], levels: dict[str, list[str]], types: dict[str, Any]) -> Any:
-    """With positions for labels."""
+    """The values as a DataFrame in the training dtypes, whose column labels are their positions."""
     if not (levels or types):
         return pd.DataFrame(values, copy=True)
     columns = (typed(values[:, index], levels.get(name), types.get(name, {})) for index, name in enumerate(names))
@@ -95,7 +95,7 @@ def beside(given: pd.Index, carried: list[Any], new: list[str]) -> pd.Index:
 
 def filled(old: pd.Series, gaps: np.ndarray, new: pa.Array, column: pa.ChunkedArray) -> pd.Series:
     """`old` with the cells at `gaps` taken from `new`, which is `column`, its Arrow form, filled in."""
-    dtype, fills = old.dtype, cells.decoded(new).filter(gaps)
+    dtype, fills = old.dtype, contents.decoded(new).filter(gaps)
     if isinstance(dtype, np.dtype) and dtype.kind == "f" and pa.types.is_floating(fills.type):
         values = old.to_numpy(copy=True)
         values[gaps] = np.asarray(fills)
@@ -108,7 +108,7 @@ def filled(old: pd.Series, gaps: np.ndarray, new: pa.Array, column: pa.ChunkedAr
             dtype = pd.CategoricalDtype([*dtype.categories, *extra], dtype.ordered)
     elif new.type != column.type and dtype != np.dtype(object):  # The dtype cannot hold them.
         return new.to_pandas().set_axis(old.index)
-    elif cells.is_text(fills) and not all(isinstance(cell, str) for cell in objects[~gaps]):
+    elif contents.is_text(fills) and not all(isinstance(cell, str) for cell in objects[~gaps]):
         own = dict(zip(column.filter(~gaps).to_pylist(), objects[~gaps]))  # Numbers mixed with words.
         added = [own.get(cell, cell) for cell in added]
     objects[gaps] = np.fromiter(added, object, len(added))
@@ -116,7 +116,7 @@ def filled(old: pd.Series, gaps: np.ndarray, new: pa.Array, column: pa.ChunkedAr
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
-    """Integers beside a gap stay integers."""
+    """The table as a DataFrame, in which integers beside a gap stay integers."""
     frame, index = table.to_pandas(integer_object_nulls=True), index_names(table.schema)
     for position, field in enumerate(field for field in table.schema if field.name not in index):
         if pa.types.is_integer(field.type) and table[field.name].null_count and frame.iloc[:, position].dtype == object:
@@ -126,7 +126,7 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
 
 
 def to_arrow(frame: pd.DataFrame, as_text: bool) -> pa.Table:
-    """With the index, unless it only counts the rows, and with the notes from which pandas restores the dtypes."""
+    """The frame as an Arrow table with pandas' metadata, and with its index unless that only counts the rows."""
     frame = frame.copy(deep=False)
     for position in sorted(set(range(frame.shape[1])) - plain_positions(frame)):
         old = frame.iloc[:, position]
@@ -146,7 +146,7 @@ def to_arrow(frame: pd.DataFrame, as_text: bool) -> pa.Table:
 
 
 def _uniform(names: pd.Index) -> pd.Index:
-    """A file can hold labels of mixed types only as text."""
+    """The labels, as text if their types are mixed, since a file cannot hold such a mixture."""
     return names.map(str) if "mixed" in names.inferred_type else names
 
 

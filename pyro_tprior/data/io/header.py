@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import cells
+from . import contents
 from .formulas import unguard
 from .listing import listed
 from .names import locate
@@ -32,11 +32,11 @@ def find_header(
         known: A model's columns. They mark the header even when they look like numbers.
         quoted: Whether the first row alone has all its cells in quotes.
     """
-    if known and (said is not False or any(map(cells.is_word, known))):
+    if known and (said is not False or any(map(contents.is_word, known))):
         for index, row in enumerate(rows[:_MAX_TITLES]):
             if None not in locate(known, [unguard(cell).strip() for cell in row]):
                 return index, True
-            if sum(map(cells.is_number, row[:_JUDGED_COLUMNS])) > 1:
+            if sum(map(contents.is_number, row[:_JUDGED_COLUMNS])) > 1:
                 break
     width = len(rows[0])
     judged = sorted({*range(min(width, _JUDGED_COLUMNS // 2)), *range(0, width, 2 * width // _JUDGED_COLUMNS + 1)})
@@ -50,8 +50,8 @@ def find_header(
     if said is not None:
         return start, said
     first, body = head[0], head[1:]
-    above = [place for place in numeric if not cells.is_gap(first[place])]
-    words = [first[place] for place in above if cells.is_word(first[place])]
+    above = [place for place in numeric if not contents.is_gap(first[place])]
+    words = [first[place] for place in above if contents.is_word(first[place])]
     if not above:
         recurring = sum(any(row[place] == cell for row in body) for place, cell in enumerate(first) if cell)
         return start, 2 * recurring <= sum(map(bool, first))
@@ -78,22 +78,22 @@ def find_header(
 
 
 def _is_title(row: Row) -> bool:
-    """A spreadsheet pads a title to the table's width."""
-    return len(row) > 1 and cells.is_word(row[0]) and not any(cell.strip() for cell in row[1:])
+    """Whether the row is one word or phrase, padded with empty cells as a spreadsheet saves it."""
+    return len(row) > 1 and contents.is_word(row[0]) and not any(cell.strip() for cell in row[1:])
 
 
 def _is_numeric(column: Row) -> bool:
-    filled = [cell for cell in column if not cells.is_gap(cell)]
-    return 2 * sum(map(cells.is_number, filled)) >= len(filled)
+    filled = [cell for cell in column if not contents.is_gap(cell)]
+    return 2 * sum(map(contents.is_number, filled)) >= len(filled)
 
 
 def _group_rows(head: Sequence[Row], numeric: list[int]) -> int:
     """How many half-empty rows of words, such as the names of groups of columns, stand above a full one."""
     for index, row in enumerate(head[:_MAX_TITLES]):
-        if any(cells.is_number(row[place]) for place in numeric):
+        if any(contents.is_number(row[place]) for place in numeric):
             break
         if 2 * sum(map(bool, row)) > len(row):
-            return index if 2 * sum(cells.is_word(row[place]) for place in numeric) > len(numeric) else 0
+            return index if 2 * sum(contents.is_word(row[place]) for place in numeric) > len(numeric) else 0
     return 0
 
 

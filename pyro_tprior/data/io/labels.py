@@ -8,7 +8,7 @@ import pandas as pd
 
 
 def to_json(label: Any) -> Any:
-    """A label of another type than these is saved as its text."""
+    """The label as JSON. One of a type that is not listed here is saved as its text."""
     if isinstance(label, np.generic):
         label = label.item()
     if label is None or isinstance(label, (str, int)) or (isinstance(label, float) and np.isfinite(label)):

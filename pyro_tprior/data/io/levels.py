@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .cells import MISSING, PLAIN, is_gap, is_text
+from .contents import MISSING, PLAIN, is_gap, is_text
 from .formulas import unguard
 
 # These also name real levels, such as no insurance or an answer withheld.
@@ -98,7 +98,7 @@ def _unified(column: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 def _key(word: str) -> tuple[int, float, str]:
-    """The same for spellings of one word or one number. Numbers sort first."""
+    """A sort key that all spellings of one word or one number share. Numbers sort first."""
     word = " ".join(unicodedata.normalize("NFKC", unguard(word)).casefold().split())
     word = _TRUTHS.get(word, word)
     if len(word) < 16 and re.fullmatch(PLAIN, number := word.replace(",", ".")):

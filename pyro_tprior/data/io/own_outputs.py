@@ -1,4 +1,4 @@
-"""A run remembers how its training file was written, but writes its own files in the plain way. This spots them."""
+"""Recognises the files that a run writes, to which the remembered options of its training file do not apply."""
 
 import codecs
 import re
@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from . import cells
+from . import contents
 from .dialect import Dialect
 from .header import HEAD_ROWS
 from .names import locate
-from .records import QUOTED, Record, Splitter
+from .splitting import QUOTED, Splitter, TextRow
 
 
 def unless_our_output(dialect: Dialect, start: bytes, known: Sequence[str]) -> Dialect:
@@ -23,22 +23,22 @@ def unless_our_output(dialect: Dialect, start: bytes, known: Sequence[str]) -> D
         keeps_encoding = content.isascii() and '"'.encode(dialect.encoding or "utf-8") == b'"'
         for separator in ",\t":
             if re.match(rf"{QUOTED}({separator}{QUOTED})*\n", content):
-                records = Splitter(separator).records(content.splitlines(keepends=True), "")
-                places = locate(known, next(records).cells)
+                rows = Splitter(separator).rows(content.splitlines(keepends=True), "")
+                places = locate(known, next(rows).cells)
                 if None not in places:
                     decimal = dialect.decimal
-                    if decimal == "," and _has_points(islice(records, HEAD_ROWS), places, separator):
+                    if decimal == "," and _has_points(islice(rows, HEAD_ROWS), places, separator):
                         decimal = None
                     return Dialect(separator, decimal, True, dialect.encoding if keeps_encoding else None)
     return dialect
 
 
-def _has_points(records: Iterable[Record], places: list[int | None], separator: str) -> bool:
+def _has_points(rows: Iterable[TextRow], places: list[int | None], separator: str) -> bool:
     """Whether the model's columns have no decimal comma and, between tabs, a point that cannot mark thousands."""
     numbers = []
-    with suppress(ValueError, IndexError):  # The last record may be cut off.
-        for record in records:
-            numbers += [record.cells[place] for place in places[:HEAD_ROWS] if place is not None]
-    numbers = list(filter(cells.is_number, numbers))
+    with suppress(ValueError, IndexError):  # The last row may be cut off.
+        for row in rows:
+            numbers += [row.cells[place] for place in places[:HEAD_ROWS] if place is not None]
+    numbers = list(filter(contents.is_number, numbers))
     is_sure = separator == "," or any(re.search(r"\.(\d\d?|\d{4,})$|^-?0\.", number) for number in numbers)
     return is_sure and not any("," in number for number in numbers)

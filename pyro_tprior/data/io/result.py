@@ -15,7 +15,7 @@ from .listing import listed
 _BATCH_CELLS, _BATCH_MIN_ROWS = 2**21, 1024
 
 
-class Column(NamedTuple):
+class OutputColumn(NamedTuple):
     """One column of an output."""
 
     name: str
@@ -48,21 +48,21 @@ class Result:
         return self.source.table if self.source is not None else None
 
     @cached_property
-    def layout(self) -> list[Column]:
-        """Features go back to where they stood. New columns replace them all, after the carried ones."""
+    def layout(self) -> list[OutputColumn]:
+        """The output's columns: modelled ones where they stood, or else the carried ones and then the new ones."""
         table = self.table
         given = [] if table is None else table.names if table.schema is None else table.schema.names
         names = self.names or [f"x{index}" for index in range(self.values.shape[1])]
         features = {position: index for index, position in enumerate(self.source.positions if self.source else ())}
         if self._in_place:
-            return [Column(name, features.get(position), position) for position, name in enumerate(given)]
+            return [OutputColumn(name, features.get(position), position) for position, name in enumerate(given)]
         taken, new = {*given, *names}, set(names)
         carried = [
-            Column(unused(name, taken) if name in new else name, None, position)
+            OutputColumn(unused(name, taken) if name in new else name, None, position)
             for position, name in enumerate(given)
             if position not in features
         ]
-        return carried + [Column(name, index, None) for index, name in enumerate(names)]
+        return carried + [OutputColumn(name, index, None) for index, name in enumerate(names)]
 
     def batches(self, as_text: bool = False) -> Iterator[Any]:
         """The answers beside the columns that the source carries through, as Arrow tables.
@@ -136,23 +136,23 @@ class Result:
         """For each feature, how to fill its gaps. None where the given column stands as it is."""
         if not (self.fills_gaps and self._in_place):
             return {}
-        from . import cells, filling
+        from . import contents, imputed
 
         assert self.source is not None and self.names
         fillers: dict[int, Any] = {}
         gappy, table = self.source.gappy_columns(), self.table
         for index, (name, position) in enumerate(zip(self.names, self.source.positions)):
-            if not gappy[index] and (table.is_typed or not cells.is_text(table.columns[position])):
+            if not gappy[index] and (table.is_typed or not contents.is_text(table.columns[position])):
                 fillers[index] = None
             elif levels := self.levels.get(name):
                 retype = not (table.is_typed or as_text) and self.values[:, index].max() < len(levels)
-                fillers[index] = filling.for_levels(table.columns[position], levels, self.types.get(name, {}), retype)
+                fillers[index] = imputed.for_levels(table.columns[position], levels, self.types.get(name, {}), retype)
             else:
-                fillers[index] = filling.for_numbers(table.columns[position], table, self.values[:, index], as_text)
+                fillers[index] = imputed.for_numbers(table.columns[position], table, self.values[:, index], as_text)
         return fillers
 
     def _schema(self, columns: list[Any]) -> Any:
-        """With what the source's own schema says about each column that keeps its name and type."""
+        """The output's Arrow schema. A column that keeps its name and type keeps its metadata too."""
         import pyarrow as pa
 
         from .table import notes_on
@@ -168,7 +168,7 @@ class Result:
         return pa.schema(fields, notes_on(given, kept, self._in_place))
 
     def _beside_frame(self, given: Any) -> Any:
-        """With the input's index and labels, and its very columns where nothing has changed."""
+        """The answer to a DataFrame, with its index, its labels and its carried columns."""
         import pandas as pd
 
         from . import frames

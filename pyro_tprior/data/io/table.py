@@ -99,7 +99,7 @@ def gather(batches: Iterable[pa.RecordBatch]) -> list[pa.ChunkedArray]:
 
 
 def _workable(kind: pa.DataType) -> pa.DataType:
-    """Arrow can compute little on string views."""
+    """The type with plain strings in place of string views, which few of Arrow's functions take."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _workable(kind.value_type), kind.ordered)
     return pa.large_string() if pa.types.is_string_view(kind) else kind

@@ -43,7 +43,7 @@ def unpacked(path: Path) -> Iterator[io.BufferedReader]:
 
 
 def lines(file: io.BufferedReader, path: Path, encoding: str | None) -> Iterator[str]:
-    """Each with its line end, of whichever kind."""
+    """The decoded lines, each with its own line end."""
     advice = f"{path} is not {encoding or 'UTF-8'} text: name its encoding, as in --encoding cp1252 or utf-16"
     try:
         text = io.TextIOWrapper(file, encoding or "utf-8", newline="")

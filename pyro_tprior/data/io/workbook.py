@@ -20,7 +20,7 @@ MAX_CELLS, MAX_UNPACKED_MB = 20_000_000, 500
 
 
 def read_workbook(path: Path, dialect: Dialect, known: Sequence[str] = ()) -> Table:
-    """`known` are a model's columns."""
+    """The sheet as a table. `known` are the model's columns, if there is a model."""
     rows = _rows(path, dialect.sheet)
     if not rows:
         raise ValueError(f"{path} is empty")

@@ -36,7 +36,7 @@ def check_target(path: Path, protected: list[Path]) -> None:
 
 
 def write_draws(results: Iterable[Result], path: Path) -> None:
-    """One after the other: in a table, with a first column `draw` that counts from 1, and in an array, stacked."""
+    """Write several results to one file: stacked in an array, or in a table whose column `draw` counts from 1."""
 
     def numbered(draw: int, batch: pa.Table) -> pa.Table:
         names = [unused(name, set(batch.column_names)) if name == "draw" else name for name in batch.column_names]
@@ -56,7 +56,7 @@ def write_draws(results: Iterable[Result], path: Path) -> None:
 
 
 def write(result: Result, path: Path) -> None:
-    """The file appears whole or not at all."""
+    """Write a result to a file, which appears whole or not at all."""
     suffix = _suffix(path)
     with _replacing(path) as partial:
         if suffix == ".npy":

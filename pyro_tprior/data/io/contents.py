@@ -12,12 +12,12 @@ MISSING += ["missing", "?", "-", "--", "–", "—", ".", "\\n"]
 PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?"
 COMMA_DECIMAL = r"[-+]?\d*,\d+(e[-+]?\d+)?"
 SPACERS = "'’ \u00a0\u202f"  # They stand between thousands, whatever the decimal mark.
-# A column of these is meant as numbers, so it must not pass for text: it gets an error that says why.
-_DRESSED = (
+# Such as $5 or 1,200 kg. A column of these counts as numeric, so that it gets an error and is not taken for text.
+_FORMATTED = (
     rf"[(<>~']?[-+]?[$€£¥]? ?[-+]?(\d{{1,3}}([.,{SPACERS}]\d{{2,3}})*[.,{SPACERS}]\d{{3}}|\d+)([.,]\d+)?"
     r"(e[-+]?\d+)?([ " "\u00a0" r"]?[%$€£¥]| [a-z]{1,3}|-)?\)?"
 )  # fmt: skip
-_NUMBER = f"{PLAIN}|{COMMA_DECIMAL}|{_DRESSED}"
+_NUMBER = f"{PLAIN}|{COMMA_DECIMAL}|{_FORMATTED}"
 _CODE = r"0\d{2,}|-?\d{16,}"
 _MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DATE = (
@@ -91,7 +91,7 @@ def is_truth(column: pa.Array) -> bool:
 
 
 def plainly_numeric(columns: Sequence[pa.ChunkedArray], rows: np.ndarray) -> np.ndarray:
-    """For each column of text, whether it plainly holds numbers. For most, a glance at these rows is enough."""
+    """For each column of text, whether these rows hold plain numbers. It spares a wide table the full inference."""
     text = joined(pa.table(columns, [""] * len(columns)).take(rows).columns)
     text = pc.fill_null(pc.ascii_lower(pc.ascii_trim_whitespace(text)), "")
     numbers = _flags(pc.and_not(matches(text, f"{PLAIN}|{COMMA_DECIMAL}"), matches(text, _CODE)), len(columns))
@@ -122,7 +122,7 @@ def gap_words(columns: Sequence[pa.ChunkedArray]) -> set[str]:
 
 
 def groups(columns: Sequence[pa.ChunkedArray]) -> Iterator[tuple[int, int, pa.ChunkedArray]]:
-    """Equally long columns of text, several end to end, with the first one's position and their number.
+    """Groups of equally long text columns, as (position of the first, how many, their cells end to end).
 
     A call for each short column would cost more than the work that it does.
     """
@@ -140,7 +140,7 @@ def joined(columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
 
 
 def as_floats(text: pa.Array) -> pa.Array | None:
-    """None unless every cell is a plain number or null."""
+    """The cells as floats, or None unless each is a plain number or null."""
     try:
         text[:64].cast(pa.float64())  # Arrow is slow to fail on many cells.
         return text.cast(pa.float64())
@@ -154,7 +154,7 @@ def decoded(column: pa.Array) -> pa.Array:
 
 
 def tidy(column: pa.Array) -> pa.Array:
-    """Trimmed and in lower case, with true and false as digits and null for each way to spell a gap."""
+    """The cells as trimmed text in lower case, with true and false as digits, and null for every gap."""
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()))), "−", "-")
     for word, number in (("true", "1"), ("false", "0")):
         text = pc.if_else(pc.equal(text, word), number, text)
@@ -162,13 +162,13 @@ def tidy(column: pa.Array) -> pa.Array:
 
 
 def without(text: pa.Array, words: pa.Array) -> pa.Array:
-    """With null in place of these words."""
+    """The text with null in place of these words."""
     found = pc.is_in(text, words)
     return pc.if_else(found, pa.scalar(None, text.type), text) if pc.any(found).as_py() else text
 
 
 def has(text: pa.ChunkedArray, character: str) -> bool:
-    """False only if no cell has the character. It looks at the bytes as a whole, which is far faster than by cell."""
+    """Whether any cell may have the character. Searching the whole buffer is far faster than searching each cell."""
     return any(data and character.encode() in data.to_pybytes() for data in (part.buffers()[2] for part in text.chunks))
 
 

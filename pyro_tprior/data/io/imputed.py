@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import cells, dtypes, numbers
+from . import contents, dtypes, numbers
 from .table import Table
 
 # Takes some rows of the column, their values with the gaps filled, and where the gaps were.
@@ -22,15 +22,15 @@ def for_levels(column: pa.ChunkedArray, levels: list[str], facts: dtypes.Facts, 
     """With `retype`, text that spells truths or integers becomes them."""
     typed = dtypes.typed_levels(levels, facts)
     is_empty = column.null_count == len(column) and not pa.types.is_dictionary(column.type)
-    if (retype or is_empty) and not (cells.is_text(column) and cells.is_text(typed)):
+    if (retype or is_empty) and not (contents.is_text(column) and contents.is_text(typed)):
         return lambda given, values, gaps: dtypes.to_arrow(values, levels, facts)
-    fills, kind = pa.array(levels, pa.string()), cells.decoded(column[:0]).type
+    fills, kind = pa.array(levels, pa.string()), contents.decoded(column[:0]).type
     with suppress(pa.ArrowException):  # If the levels do not fit the column's type, both become text.
-        fills = (fills if cells.is_text(cells.decoded(column[:0])) else typed).cast(kind)
+        fills = (fills if contents.is_text(contents.decoded(column[:0])) else typed).cast(kind)
 
     def fill(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
         new = fills.take(np.where(gaps, values, 0).astype(int))
-        return pc.if_else(gaps, new, cells.decoded(given).cast(fills.type))
+        return pc.if_else(gaps, new, contents.decoded(given).cast(fills.type))
 
     if not pa.types.is_dictionary(column.type):
         return fill
@@ -49,11 +49,11 @@ def for_levels(column: pa.ChunkedArray, levels: list[str], facts: dtypes.Facts, 
 
 def for_numbers(column: pa.ChunkedArray, table: Table, filled: np.ndarray, as_text: bool) -> Filler:
     """`filled` are all the column's values, and `as_text` says that they go to a text file."""
-    sample = cells.decoded(column[:1000])
-    if cells.is_text(sample) and (table.is_typed or as_text):
+    sample = contents.decoded(column[:1000])
+    if contents.is_text(sample) and (table.is_typed or as_text):
 
         def fill_text(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
-            given, new = cells.decoded(given), pa.array(values, pa.float64()).cast(pa.string())
+            given, new = contents.decoded(given), pa.array(values, pa.float64()).cast(pa.string())
             if not as_text:
                 return pc.if_else(gaps, pc.replace_substring(new, ".", table.style.mark).cast(given.type), given)
             given = pc.utf8_trim_whitespace(given.cast(pa.string()))
@@ -62,15 +62,15 @@ def for_numbers(column: pa.ChunkedArray, table: Table, filled: np.ndarray, as_te
             return pc.make_struct(pc.if_else(gaps, new, given), field_names=[AS_WRITTEN[0].name])
 
         return fill_text
-    if cells.is_text(sample):
+    if contents.is_text(sample):
         return _for_spelled_numbers(column, table.style, filled)
-    if pa.types.is_null(sample.type) or not cells.is_numeric(sample):  # It is all gaps.
+    if pa.types.is_null(sample.type) or not contents.is_numeric(sample):  # It is all gaps.
         return lambda given, values, gaps: pa.array(values)
     wide = pa.float32() if pa.types.is_float16(sample.type) else sample.type  # Arrow cannot choose among halves.
 
     def fill(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
         new = dtypes.nearest(np.where(gaps, values, 0), sample.type)
-        return pc.if_else(gaps, new.cast(wide), cells.decoded(given).cast(wide)).cast(sample.type)
+        return pc.if_else(gaps, new.cast(wide), contents.decoded(given).cast(wide)).cast(sample.type)
 
     return fill
 
@@ -91,7 +91,7 @@ def _for_spelled_numbers(column: pa.ChunkedArray, style: numbers.Style, filled: 
 
 def _exact_type(text: pa.ChunkedArray, largest: float) -> pa.DataType | None:
     long = text.filter(pc.greater(pc.binary_length(text), _FLOAT_DIGITS)).to_pylist()
-    if largest > 1e27 or cells.count(text, r"-?\d+(\.\d{1,10})?") < len(text) - text.null_count:
+    if largest > 1e27 or contents.count(text, r"-?\d+(\.\d{1,10})?") < len(text) - text.null_count:
         return None
     scale = pc.max(pc.binary_length(pc.replace_substring_regex(text, r"^-?\d+\.?", ""))).as_py()
     if not scale and long and largest < 2.0**63:
