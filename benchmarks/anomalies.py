@@ -17,17 +17,16 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
 
-from pyro_tprior.answers.anomaly import Detector
 from pyro_tprior.data import read
-from pyro_tprior.run import detecting
+from pyro_tprior.verbs import anomaly_score
 
 CANDIDATES = ("anomaly_score", "both distances", "robust t alone", "near rows alone")
 PEERS = ("IsolationForest", "ECOD", "kNN")
 
 
 def candidates(run, test):
-    terms = detecting.terms(run._answers, read(test))
-    distances = Detector.from_tensors(run._answers.fitted).terms(torch.from_numpy(test)).numpy()
+    terms = anomaly_score.terms(run._model, read(test))
+    distances = run._model.fitted.detector.distances.terms(torch.from_numpy(test)).numpy()
     return [terms.sum(1), terms[:, 0], *distances.T]
 
 

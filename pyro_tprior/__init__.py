@@ -17,10 +17,10 @@ from .guides import AutoMultivariateStudentT, AutoStudentT
 from .importance import ImportanceELBO
 from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
 from .params import module
-from .run.checking import Check
 from .run.run import Run, load
 from .run.train import DivergenceError, train
 from .vae import VAE
+from .verbs.check import Check
 
 __all__ = [
     "VAE",

@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+import torch
 
 from .data.io.dialect import Dialect
 from .families import PAPER_PRIORS
 from .run import train as training
-from .run.answering import PARTICLES
 from .run.folder import bare_name
 from .run.run import load
 from .training import options as config
 from .training.interrupts import Stderr, exiting_on_sigterm
+from .verbs.model import PARTICLES
 
 Command = Callable[..., Any]
 _USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
@@ -42,12 +43,14 @@ class _OneLineErrors(click.Group):
             message, status = error.format_message(), error.exit_code
         except _USER_ERRORS as error:
             message, status = str(error), 1
+        except torch.OutOfMemoryError:
+            message, status = "the GPU is out of memory: lower --batch-size or --particles, or use --device cpu", 1
         click.echo(f"Error: {' '.join(message.split())}", err=True)
         sys.exit(status)
 
 
 class _Grouped(click.Command):
-    """Its help lists the options under `GROUPS`' headings, with the command's own in the first."""
+    """A command whose help lists the options under `GROUPS`' headings, with the command's own in the first."""
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list] = {heading: [] for heading in config.GROUPS.values()}

@@ -50,7 +50,8 @@ class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         seed = state if isinstance(state, int) else check_random_state(state).randint(2**31 - 1)
         self.run_ = train(self._named(X), seed=seed, **options)
         # In float64, a row's answer does not change in its last digits with the batch around it.
-        self.run_.vae = copy.deepcopy(self.run_.vae).double()
+        if next(self.run_.vae.parameters()).is_cpu:
+            self.run_.vae = copy.deepcopy(self.run_.vae).double()
         self._n_features_out = self.run_.config.latent_dim
         self.decision_scores_ = self.run_.anomaly_score(X)
         self.threshold_ = np.quantile(self.decision_scores_, 1 - contamination)
@@ -86,7 +87,7 @@ class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         return float(self.score_samples(X).mean())
 
     def _named(self, X: np.ndarray) -> Any:
-        """With every column modelled, whatever its name or its values suggest."""
+        """The rows as a data set, with every column modelled, whatever its name or its values suggest."""
         if not hasattr(self, "feature_names_in_"):
             return X
         names = [name.strip() for name in self.feature_names_in_]

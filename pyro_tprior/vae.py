@@ -2,22 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from .batch import Batch
 from .families import Family, amortized
-from .likelihoods import ColumnLikelihood, Likelihood
+from .likelihoods import Likelihood, Predictive
 from .params import PublishedModule
 
 
 class VAE(PublishedModule):
     """A family, a likelihood and two networks, whose ELBO is E_q log p(x | z) − KL(q(z | x) ‖ p(z)).
 
-    `x` has shape `(rows, features)`, with NaN for a missing cell. Under the column likelihood, more columns may
+    `x` has shape `(rows, features)`, with NaN for a missing cell. Under the table model, more columns may
     follow, which say what interval each rounded number stands for. A subclass may override `model` or `guide`.
+
+    Training and the verbs ask four things of any model: `model`, `guide`, `argument` and `predictive`.
 
     Args:
         latent: The prior and the posterior.
@@ -35,6 +39,8 @@ class VAE(PublishedModule):
     """
 
     seen_df: Tensor
+    predictive = Predictive  # Joins the cells' distributions at several draws of z.
+    always_masks = False
 
     def __init__(self, latent: Family, encoder: nn.Module, decoder: nn.Module, likelihood: Likelihood) -> None:
         super().__init__()
@@ -53,10 +59,15 @@ class VAE(PublishedModule):
         with self.rows(x):
             pyro.sample(self.latent.name, self.posterior(x))
 
+    def argument(self, batch: Batch) -> Any:
+        """The `x` that `model` and `guide` take for a batch."""
+        return batch.cells
+
     def rows(self, x: Tensor) -> pyro.plate:
         """The plate over x's rows. Asking for it also shows Pyro every weight, a subclass's too."""
         self.publish()
-        return pyro.plate("data", x.shape[0], dim=-1, device=x.device)
+        cells = self.cells(x)
+        return pyro.plate("data", cells.shape[0], dim=-1, device=cells.device)
 
     def prior(self) -> dist.Distribution:
         """p(z). An amortized df comes from the site "z.df"."""
@@ -77,11 +88,11 @@ class VAE(PublishedModule):
 
     def cells(self, x: Tensor) -> Tensor:
         """The first columns of x, one for each cell."""
-        return x[..., : self.likelihood.features] if isinstance(self.likelihood, ColumnLikelihood) else x
+        return x
 
     def observe(self, inputs: Tensor, x: Tensor) -> None:
         """Score x's observed cells, given the decoder's outputs."""
-        cells, x = self.likelihood.given(inputs, x), self.cells(x)
+        cells = self.likelihood(inputs)
         if self.masks_missing:
             missing = x.isnan()
             cells, x = cells.mask(~missing), torch.where(missing, self.likelihood.filler(cells, x), x)
@@ -90,7 +101,7 @@ class VAE(PublishedModule):
     @contextmanager
     def masking(self, needed: bool) -> Iterator[None]:
         """Skip the search for NaN while the data is known to have none."""
-        before, self.masks_missing = self.masks_missing, needed or isinstance(self.likelihood, ColumnLikelihood)
+        before, self.masks_missing = self.masks_missing, needed or self.always_masks
         try:
             yield
         finally:

@@ -19,6 +19,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 PRIORS = ["mvn-diag", "mvn-full", "mvt-diag", "mvt-full", "batch-st"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="Where tests that name no device run.")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no GPU")
@@ -26,7 +30,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def fresh_state(request, tmp_path, monkeypatch):
-    if not request.node.get_closest_marker("cuda"):
+    if request.config.getoption("device") == "cuda":
+        assert torch.cuda.is_available(), "--device cuda needs a GPU"
+    elif not request.node.get_closest_marker("cuda"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     pyro.clear_param_store()

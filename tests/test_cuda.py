@@ -1,5 +1,7 @@
 """Skipped without a GPU. `benchmarks/on_gpu.sh` runs these and the GPU benchmarks."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +11,10 @@ from conftest import assert_same_run
 
 import pyro_tprior as tp
 from pyro_tprior.compiled.backends.cuda_graph import CudaGraph
+from pyro_tprior.estimator import VAEEstimator
 from pyro_tprior.families import get_family
-from pyro_tprior.training import loop
+from pyro_tprior.tables.schema import TableSchema
+from pyro_tprior.training.steps import Stepper
 
 pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("error:.*(could not be|plain SVI)")]
 OPTIONS = {"device": "cuda", "epochs": 3, "batch_size": 8, "hidden": 8}
@@ -35,20 +39,22 @@ def assert_like_plain(data, compile, **options):
     return fast
 
 
+@pytest.mark.parametrize("elbo", ["importance", "mean-field"])
 @pytest.mark.parametrize("compile", ["auto", "on"])
-def test_fast_steps_equal_plain_ones_and_never_wait(prior, compile, rows, launches, monkeypatch):
-    step = loop.Trainer._step
+def test_fast_steps_equal_plain_ones_and_never_wait(prior, compile, elbo, rows, launches, monkeypatch):
+    step, strict_calls = Stepper.__call__, []
 
-    def strict(trainer, index):
-        settled = trainer.config.compile != "off" and trainer.progress.history
-        torch.cuda.set_sync_debug_mode("error" if settled else "default")
+    def strict(stepper, batches, is_short=False):
+        if stepper.mode != "plain" and stepper.optimizer.steps >= 17:  # From the second epoch on.
+            strict_calls.append(len(batches))
+            torch.cuda.set_sync_debug_mode("error")
         try:
-            step(trainer, index)
+            step(stepper, batches, is_short)
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(loop.Trainer, "_step", strict)
-    assert len(assert_like_plain(rows, compile, prior=prior).history) == 3
+    monkeypatch.setattr(Stepper, "__call__", strict)
+    assert len(assert_like_plain(rows, compile, prior=prior, elbo=elbo).history) == 3 and sum(strict_calls) == 2 * 17
     assert len(launches) == (3 * 16 + 1 if compile == "on" else 0)
 
 
@@ -74,7 +80,7 @@ def test_rows_that_do_not_fit_on_the_gpu(rows, unfused, launches, monkeypatch):
 
 def test_a_step_that_must_wait_runs_without_a_graph(rows, unfused):
     with pytest.warns(UserWarning, match="could not be captured"):
-        assert_like_plain(rows, "on", prior="mvt-full", latent_dim=40)
+        assert_like_plain(rows, "on", prior="mvt-full", latent_dim=40, elbo="mean-field")
 
 
 def test_compiled_svi_in_a_graph(launches):
@@ -123,3 +129,35 @@ def test_a_mixed_table_through_every_verb(rows):
         on_gpu.sample(9, given={"a": 3}),
     )
     assert all(answer.notna().all(axis=None) for answer in answers) and on_gpu.check(table).worst in table
+
+
+def test_a_large_table_is_scaled_once_and_stays_on_the_gpu(rows, monkeypatch):
+    calls, encode = [], TableSchema.encode
+    monkeypatch.setattr("pyro_tprior.training.batches._SCALE_ONCE_CELLS", 0)
+    monkeypatch.setattr(TableSchema, "encode", lambda *args: calls.append(1) or encode(*args))
+    counts = [(calls.clear(), tp.train(rows, **OPTIONS | {"epochs": epochs}), len(calls))[2] for epochs in (1, 3)]
+    assert counts[0] == counts[1]
+
+
+def test_scores_do_not_depend_on_the_device(prior, rows):
+    on_gpu, on_cpu = tp.train(rows, prior=prior, out="run", **OPTIONS), tp.load("run", device="cpu")
+    np.testing.assert_allclose(on_gpu.score(rows)[:, :2], on_cpu.score(rows)[:, :2], rtol=1e-3, atol=1e-3)
+
+
+def test_a_pickle_from_a_gpu_opens_without_one(rows, monkeypatch):
+    estimator = VAEEstimator(**OPTIONS).fit(rows)
+    saved, codes = pickle.dumps(estimator), estimator.transform(rows)
+    assert codes.dtype == np.float32 and next(estimator.run_.vae.parameters()).is_cuda
+    assert next(pickle.loads(saved).run_.vae.parameters()).is_cuda
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    opened = pickle.loads(saved)
+    assert next(opened.run_.vae.parameters()).is_cpu
+    np.testing.assert_allclose(opened.transform(rows), codes, rtol=1e-3, atol=1e-4)
+
+
+def test_passes_shrink_to_the_free_memory(rows, monkeypatch):
+    run = tp.train(rows, **OPTIONS)
+    expected, roomy = run.log_prob(rows), tp.memory.rows_at_once(run.vae, 128)
+    monkeypatch.setattr(tp.memory, "available_memory", lambda device: 2**24)
+    assert tp.memory.rows_at_once(run.vae, 128) < min(len(rows), roomy / 100)
+    np.testing.assert_allclose(run.log_prob(rows), expected, rtol=1e-4)

@@ -9,7 +9,6 @@ from pyro_tprior.training.building import build
 from pyro_tprior.training.defaults import resolve
 from pyro_tprior.training.loop import Trainer
 from pyro_tprior.training.modes import threads_for
-from pyro_tprior.training.options import Config
 from pyro_tprior.training.ranks import Ranks
 
 THREADS = torch.get_num_threads()
@@ -17,7 +16,7 @@ THREADS = torch.get_num_threads()
 
 def make(workload, prior, batch_size, data, device):
     device, dataset = torch.device(device, 0 if device == "cuda" else None), read(data)
-    config = Config(
+    options = dict(
         prior=prior,
         latent_dim=workload.latent_dim,
         network="mlp" if workload.hidden else "linear",
@@ -30,7 +29,7 @@ def make(workload, prior, batch_size, data, device):
         compile="on",
         **dict.fromkeys(["validation", "warmup", "decay", "clip_norm", "hide"], 0),
     )
-    config = resolve(config, dataset, {})
+    config = resolve({name: value for name, value in options.items() if value is not None}, dataset, {})
     split = dataset.split(0, 0)
     schema = Schema.fit(dataset, split[0], config.scaling)
     vae = build(config, schema, {}).to(device)

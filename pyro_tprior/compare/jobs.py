@@ -18,11 +18,12 @@ from tqdm import tqdm
 from ..data import Dataset
 from ..data.io.atomic import write_atomically
 from ..families import StudentTFamily, get_family
+from ..memory import available_memory
 from ..run.folder import RunFolder
 from ..run.run import Run
 from ..run.train import train
 from ..training import parts
-from ..training.devices import available_memory, choose_device
+from ..training.devices import choose_device
 from ..training.interrupts import Stderr, exiting_on_sigterm
 
 RESULTS = "results.jsonl"

@@ -45,12 +45,12 @@ def compare(
     if single := options.keys() & {"prior", "seed"}:
         raise TypeError(f"compare() takes {min(single)}s, not {min(single)}")
     given, priors = Config.parse(options), list(dict.fromkeys(prior.lower() for prior in priors))
-    read = partial(read_for, Config(**given), {}, data, data_dir)
+    read = partial(read_for, given, {}, data, data_dir)
     given = {name: value for name, value in given.items() if name not in ("exclude", "columns")}
     load = partial(load_split, Source(read) if isinstance(data, (str, os.PathLike)) else replace(read(), table=None))
     whole = load(None)
     for prior in priors:  # So that a conflict is reported at once, and not by a worker.
-        resolve(Config(**for_prior(prior, given)), whole, {})
+        resolve(for_prior(prior, given), whole, {})
     jobs = [
         Job(
             {"prior": prior, "seed": seed},

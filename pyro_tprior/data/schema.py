@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..batch import Batch
 from .dataset import Dataset
 from .pixels import is_series, white_in_training, white_in_use
 
@@ -41,6 +42,7 @@ class Schema:
     levels: dict[str, list[str]]  # Of each category.
     types: dict[str, Any]  # The dtypes that new rows get.
     from_integers: bool | None = None  # Whether the training pixels were integers, or all 0 or 1, if that is known.
+    scales_on_device: ClassVar[bool] = True  # Whether `scaler` takes rows on its device, or else on the CPU.
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str) -> "Schema":
@@ -62,9 +64,24 @@ class Schema:
         return math.prod(self.shape)
 
     @property
-    def width(self) -> int:
-        """How many numbers stand for one row in the model."""
-        return self.features
+    def class_counts(self) -> list[int]:
+        """For each cell that the model sees as a class, how many it may be. These cells come last."""
+        return []
+
+    @property
+    def numbers(self) -> int:
+        """How many cells the model sees as numbers."""
+        return self.features - len(self.class_counts)
+
+    @property
+    def scored_columns(self) -> np.ndarray:
+        """The columns that the model sees as logistic scores, in its order."""
+        return np.empty(0, int)
+
+    @property
+    def white(self) -> float | None:
+        """The brightest value, if the cells are pixels."""
+        return self.scale[0] if self.pixels else None
 
     @property
     def image_shape(self) -> ImageShape | None:
@@ -103,15 +120,15 @@ class Schema:
         white = white_in_use(data, self.scale[0], self.from_integers, self.image_shape is not None)
         return self if white == self.scale[0] else replace(self, scale=[white])
 
-    def scaler(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+    def scaler(self, device: torch.device) -> Callable[[Tensor], Batch]:
         """The map from the user's units to the model's, on a device."""
         dtype = torch.get_default_dtype()
         if self.pixels:
-            return lambda raw: raw.to(dtype) if self.scale == [1.0] else raw.to(dtype) / self.scale[0]
+            return lambda raw: Batch(raw.to(dtype) if self.scale == [1.0] else raw.to(dtype) / self.scale[0])
         center, divisor = (torch.tensor(v, dtype=torch.float64, device=device) for v in (self.center, self._divisor))
-        return lambda raw: (raw - center).div_(divisor).clamp_(-_STANDARD_MAX, _STANDARD_MAX).to(dtype)
+        return lambda raw: Batch((raw - center).div_(divisor).clamp_(-_STANDARD_MAX, _STANDARD_MAX).to(dtype))
 
-    def encode(self, raw: np.ndarray, device: torch.device) -> tuple[Tensor, np.ndarray]:
+    def encode(self, raw: np.ndarray, device: torch.device) -> tuple[Batch, np.ndarray]:
         """Rows as the model sees them, and what each one's log density gains in the user's units."""
         x = self.scaler(device)(as_tensor(raw).to(device))
         if self.pixels:
@@ -127,9 +144,25 @@ class Schema:
         """Figures that the model gave for its cells, in the order of the data's."""
         return cells
 
-    def constant_surprise(self, raw: np.ndarray) -> np.ndarray:
-        """−log probability of each cell that the model does not see."""
+    def calibrated(self, quantiles: Tensor) -> "Schema":
+        """The schema for a trained model whose `scored_columns` have these quantiles."""
+        return self
+
+    def least_surprise(self, raw: np.ndarray) -> np.ndarray:
+        """The surprise that each cell deserves whatever the model says, because its column cannot take it."""
         return np.zeros(raw.shape)
+
+    def marginal_surprise(self, raw: np.ndarray) -> np.ndarray | None:
+        """−log of the chance of each value or one further out, if the columns have fitted margins."""
+        return None
+
+    def log_margins(self, batch: Batch) -> Tensor | float:
+        """The log density that the fitted margins, if there are any, give a row's numbers as independent."""
+        return 0.0
+
+    def as_numbers(self, raw: np.ndarray) -> Tensor:
+        """Rows as float64 in the user's units, but with pixels from 0 to 1."""
+        return as_tensor(raw).double() / (self.white or 1)
 
     def as_images(self, rows: Tensor) -> Tensor:
         """Flat rows as (rows, channels, height, width)."""

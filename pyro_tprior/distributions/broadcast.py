@@ -11,3 +11,8 @@ def unexpand(tensor: Tensor, event_dim: int = 0) -> Tensor:
         if tensor.stride(dim) == 0 and tensor.size(dim) > 1:
             tensor = tensor.narrow(dim, 0, 1)
     return tensor
+
+
+def cast_like(value: Tensor, like: Tensor) -> Tensor:
+    """`value.to(like)` in two steps. On Apple's MPS, the gradient is wrong if one call changes dtype and device."""
+    return value.to(like.dtype).to(like.device)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import standard_t
-from .broadcast import unexpand
+from .broadcast import cast_like, unexpand
 from .student_t import standard_draw
 
 
@@ -66,7 +66,7 @@ class MultivariateStudentT(_RemembersDraw, dist.MultivariateStudentT):
         return standard_t.log_density(squared_norm, self.df, self.event_shape[0], log_det(self.scale_tril))
 
     def entropy(self) -> Tensor:
-        return standard_t.entropy(self.df, self.event_shape[0]).to(self.loc) + log_det(self.scale_tril)
+        return cast_like(standard_t.entropy(self.df, self.event_shape[0]), self.loc) + log_det(self.scale_tril)
 
     @property
     def mode(self) -> Tensor:

@@ -11,7 +11,7 @@ from torch.distributions import Independent, Normal, StudentT, register_kl
 
 from .. import _internals as internals
 from . import elementwise, quadrature, standard_t, tridiagonal
-from .broadcast import unexpand
+from .broadcast import cast_like, unexpand
 from .full_covariance import MultivariateNormal, log_det, whiten
 from .student_t import DiagMultivariateStudentT
 
@@ -88,7 +88,7 @@ def _kl_diag_normals(q: DiagMultivariateStudentT, p: Independent) -> Tensor:
 @register_kl(DiagMultivariateStudentT, torch.distributions.MultivariateNormal)
 def _kl_t_dense_normal(q: dist.Distribution, p: dist.Distribution) -> Tensor:
     loc, root = _whitened_dense(q, p)
-    return _kl_to_standard_normal(q.df, loc, root.norm(dim=-1), root.diagonal(dim1=-2, dim2=-1)).to(q.loc)
+    return cast_like(_kl_to_standard_normal(q.df, loc, root.norm(dim=-1), root.diagonal(dim1=-2, dim2=-1)), q.loc)
 
 
 @register_kl(MultivariateNormal, Independent)
@@ -138,7 +138,7 @@ def _kl_to_standard(
     if not (dim == 1 and elementwise.may_read(cross)) or to_normal.any():
         # A large b is no stand-in for infinity here: the nearer a is to 2, the slower the KL converges.
         cross = torch.where(to_normal, _half_second_moment(a, offset, trace), cross)
-    return (constant - _sum(diagonal.log()) + cross).clamp(min=0).to(like)
+    return cast_like((constant - _sum(diagonal.log()) + cross).clamp(min=0), like)
 
 
 def _entropy(df: Tensor, dim: int) -> Tensor:
@@ -155,8 +155,8 @@ def _kl_to_standard_normal(df: Tensor, loc: Tensor, marginal_scale: Tensor, diag
     df, dim = _finite(unexpand(df)), loc.size(-1)
     if _elbo_can_sample() and (df <= (_STEEP_BELOW_DF if df.requires_grad else 2)).any():
         raise NotImplementedError
-    constant = (dim / 2 * math.log(2 * math.pi) - standard_t.entropy(df, dim)).to(loc)
-    moment = _half_second_moment(df.to(loc), loc.square().sum(-1), marginal_scale.square().sum(-1))
+    constant = cast_like(dim / 2 * math.log(2 * math.pi) - standard_t.entropy(df, dim), loc)
+    moment = _half_second_moment(cast_like(df, loc), loc.square().sum(-1), marginal_scale.square().sum(-1))
     return (constant - diagonal.log().sum(-1) + moment).clamp(min=0)
 
 

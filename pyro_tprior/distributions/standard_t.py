@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .broadcast import unexpand
+from .broadcast import cast_like, unexpand
 
 # Past this df/2, a difference of two lgammas loses digits that a float64 caller would miss.
 _STIRLING_FROM = 1e3
@@ -40,5 +40,5 @@ def entropy(df: Tensor, dim: int) -> Tensor:
 def log_density(squared_norm: Tensor, df: Tensor, dim: int, log_det: Tensor) -> Tensor:
     """The log density at a whitened point; `log_det` is that of the map that whitened it."""
     df = unexpand(df)
-    constant = log_normaliser(df, dim).to(squared_norm) - log_det
+    constant = cast_like(log_normaliser(df, dim), squared_norm) - log_det
     return constant - (df + dim) / 2 * torch.log1p(squared_norm / df)

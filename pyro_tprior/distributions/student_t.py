@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from . import standard_t
-from .broadcast import unexpand
+from .broadcast import cast_like, unexpand
 
 
 class StudentT(dist.StudentT):
@@ -52,7 +52,7 @@ class DiagMultivariateStudentT(dist.TorchDistribution):
         loc, scale = torch.distributions.utils.broadcast_all(loc, scale)
         if loc.dim() == 0:
             raise ValueError("loc must have at least one dimension")
-        df = df.to(loc) if isinstance(df, Tensor) else loc.new_full((), df)
+        df = cast_like(df, loc) if isinstance(df, Tensor) else loc.new_full((), df)
         self.df = torch.broadcast_tensors(df, loc[..., 0])[0]
         self.loc = loc.expand(*self.df.shape, -1)
         self.scale = scale.expand(*self.df.shape, -1)
@@ -71,7 +71,7 @@ class DiagMultivariateStudentT(dist.TorchDistribution):
         return standard_t.log_density(squared_norm, self.df, self.event_shape[0], self.scale.log().sum(-1))
 
     def entropy(self) -> Tensor:
-        return standard_t.entropy(self.df, self.event_shape[0]).to(self.loc) + self.scale.log().sum(-1)
+        return cast_like(standard_t.entropy(self.df, self.event_shape[0]), self.loc) + self.scale.log().sum(-1)
 
     @property
     def mode(self) -> Tensor:

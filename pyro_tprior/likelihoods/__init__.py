@@ -1,11 +1,10 @@
 """A likelihood turns the decoder's outputs into p(x | z)."""
 
-from .columns import ColumnLikelihood
 from .likelihood import Likelihood
+from .predictive import Predictive
 from .scaled import BernoulliLikelihood, NormalLikelihood, StudentTLikelihood
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    "columns": ColumnLikelihood,
     "bernoulli": BernoulliLikelihood,
     "normal": NormalLikelihood,
     "student-t": StudentTLikelihood,
@@ -14,8 +13,8 @@ LIKELIHOODS: dict[str, type[Likelihood]] = {
 __all__ = [
     "LIKELIHOODS",
     "BernoulliLikelihood",
-    "ColumnLikelihood",
     "Likelihood",
     "NormalLikelihood",
+    "Predictive",
     "StudentTLikelihood",
 ]

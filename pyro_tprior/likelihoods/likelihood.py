@@ -38,10 +38,6 @@ class Likelihood(nn.Module):
         """One scalar distribution a cell, not yet an event, so that missing cells can be masked."""
         raise NotImplementedError
 
-    def given(self, inputs: Tensor, x: Tensor) -> dist.Distribution:
-        """`forward`, for a likelihood that also reads what `x` holds after its cells."""
-        return self(inputs)
-
     def default_scaling(self) -> str:
         """How `train` scales the data by default: in a way that keeps it inside the distribution's support."""
         inputs = next(self.parameters(), torch.empty(0)).new_ones(2, self.num_inputs)

@@ -13,7 +13,7 @@ def mlp(sizes: Sequence[int], bias: bool = True) -> nn.Sequential:
     return nn.Sequential(*layers[1:])
 
 
-class TableEncoder(nn.Module):
+class ScaledEncoder(nn.Module):
     """An MLP for standardised columns. It tames wild cells and, with `marks_missing`, is told which are missing."""
 
     reads_nan = True

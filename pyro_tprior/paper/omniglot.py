@@ -11,7 +11,6 @@ import torch
 from scipy import stats
 from skimage.metrics import structural_similarity
 
-from ..answers.ssim import similarity
 from ..compare.jobs import Job, Study, for_prior
 from ..compare.measures import measure
 from ..compare.presenting import comparison, draw_comparison, markdown, summary_table
@@ -19,6 +18,7 @@ from ..compare.splits import Source, load_split
 from ..data import Dataset, Schema, read
 from ..data.dataset import chunks
 from ..families import PAPER_PRIORS, BatchStudentT, get_family
+from ..inference.ssim import similarity
 from ..run.run import Run
 from . import PINNED, omniglot_figure
 

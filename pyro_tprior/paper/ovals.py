@@ -20,9 +20,10 @@ from ..data import Dataset
 from ..data.ovals import load_ovals
 from ..distributions.noise import seeded
 from ..families import PAPER_PRIORS, MVNDiag, StudentTFamily, get_family
-from ..run.answering import Answers
 from ..run.run import Run
 from ..vae import VAE
+from ..verbs.model import Model
+from ..verbs.sample import prior_draws
 from . import PINNED, ovals_figures
 
 SIGMAS = (1.0, 0.5, 0.1, 0.01)
@@ -140,7 +141,7 @@ def _measure(run: Run, data: Dataset) -> dict[str, Any]:
     assert data.test is not None
     vae, points = run.vae, data.test.values
     with seeded(torch.device("cpu")):
-        posterior = vae.posterior(run.schema.scaler(torch.device("cpu"))(torch.from_numpy(points)))
+        posterior = vae.posterior(run.schema.encode(points, torch.device("cpu"))[0].cells)
         z = posterior.sample()
     decoded = vae.decoder(vae.quieten(z, posterior) if isinstance(vae, QuietNoiseVAE) else z)
     measures = measure(run, data) | {
@@ -152,7 +153,7 @@ def _measure(run: Run, data: Dataset) -> dict[str, Any]:
         measures |= {
             "rebuilt": run.reconstruct(points),
             "posterior": z.numpy(),
-            "prior": Answers(vae, run.schema).prior_draws(1500),
+            "prior": prior_draws(Model(vae, run.schema), 1500),
         }
     return measures
 

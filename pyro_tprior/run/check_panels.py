@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..verbs.check import Check
 from . import plots
-from .checking import Check
 from .plots import COLOURS, GREY, label, scatter
 
 _BARS, _CURVES, _NAME_LENGTH = 12, 6, 24
@@ -35,7 +35,7 @@ def _distances(axes: Axes, check: Check) -> None:
 
 
 def _quantiles(axes: Axes, check: Check) -> None:
-    """Of the columns with the longest tails, on a scale that is logarithmic far out."""
+    """The quantiles of the columns with the longest tails, on a scale that is logarithmic far out."""
     curves = []
     for index, name in enumerate(check.names):
         real, samples = check.observed(index)

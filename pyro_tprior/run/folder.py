@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,7 +59,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when the process ends, however it ends."""
+        """Hold the folder's lock. The system drops it when the process ends, however it ends."""
         from filelock import FileLock, Timeout
 
         self.path.mkdir(parents=True, exist_ok=True)
@@ -76,7 +77,7 @@ class RunFolder:
         write_atomically(self.path / METRICS, (json.dumps(metrics, indent=2) + "\n").encode())
 
     def write_record(self, record: Record) -> None:
-        """Its checksum is that of its own text, with zeros in the checksum's place."""
+        """Write config.json. Its checksum is that of its own text, with zeros in the checksum's place."""
         content = _with_source(record.to_json(), self._relative)
         text = json.dumps({"format_version": FORMAT_VERSION, "checksum": _BLANK} | content, indent=2) + "\n"
         write_atomically(self.path / CONFIG, text.replace(_BLANK, _checksum(text), 1).encode())
@@ -105,7 +106,10 @@ class RunFolder:
             writer = csv.DictWriter(text, list(history[0]), lineterminator="\n")
             writer.writeheader()
             writer.writerows(history)
-            write_atomically(self.path / HISTORY, text.getvalue().encode())
+            try:
+                write_atomically(self.path / HISTORY, text.getvalue().encode())
+            except OSError as error:  # On Windows a viewer locks the file. It is only a copy, so training goes on.
+                warnings.warn(str(error), stacklevel=2)
 
     def read_state(self, name: str, record: Record) -> State:
         tensors, notes = read_tensors(self.path / name)
@@ -118,7 +122,7 @@ class RunFolder:
         raise ValueError(f"{self.path / CONFIG} was edited, or {name} belongs to another run")
 
     def _relative(self, source: str) -> str | None:
-        """So that the folder names none of its owner's directories, and can move along with its data."""
+        """The data's path from the folder, which so names none of its owner's directories and can be moved."""
         try:
             return Path(os.path.relpath(os.path.realpath(source), self.path.resolve())).as_posix()
         except ValueError:  # It is on another drive.

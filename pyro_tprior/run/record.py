@@ -7,13 +7,18 @@ from typing import Any
 from torch import Tensor
 
 from ..data import Dataset, Schema, read
-from ..data.columns import ColumnSchema
-from ..training.options import Config
+from ..inference.fitted import Fitted
+from ..training.options import Config, dialect_of
+from ..training.parts import blueprint_for
 from ..vae import VAE
 
 
-def schema_type(config: Config) -> type[Schema]:
-    return ColumnSchema if config.scaling == "margins" else Schema
+@dataclass(frozen=True)
+class TrainingData:
+    source: str | None  # A path or a built-in name. It is None for data in memory.
+    sha256: str
+    training_rows: int
+    validation_rows: int
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,7 @@ class Record:
 
     config: Config
     schema: Schema
-    data: dict[str, Any]  # The training data's source, row counts and hash.
+    data: TrainingData
     parts: dict[str, dict[str, Any]]
     step: str
     id: str  # Ties the tensor files to it.
@@ -35,17 +40,18 @@ class Record:
     def from_json(cls, record: dict[str, Any]) -> "Record":
         own = {each.name: record.pop(each.name) for each in fields(cls)[1:]}
         config = Config(**record)
-        return cls(config, schema_type(config)(**own.pop("schema")), **own)
+        schema = blueprint_for(config.likelihood).schema_type(**own.pop("schema"))
+        return cls(config, schema, TrainingData(**own.pop("data")), **own)
 
     def read(self, data: Any, data_dir: str | os.PathLike | None, resuming: bool = False) -> Dataset:
         """The given data, or else what lies where the training data lay."""
-        if data is None and self.data["source"] is None:
+        if data is None and self.data.source is None:
             raise ValueError("this run was trained on data in memory, so it needs to be given the data")
-        source = self.data["source"] if data is None else data
-        return read(source, self.schema, dialect=self.config.dialect, data_dir=data_dir, resuming=resuming)
+        source = self.data.source if data is None else data
+        return read(source, self.schema, dialect=dialect_of(vars(self.config)), data_dir=data_dir, resuming=resuming)
 
     def was_trained_on(self, data: Dataset) -> bool:
-        return data.digest() == self.data["sha256"]
+        return data.digest() == self.data.sha256
 
 
 @dataclass
@@ -56,7 +62,7 @@ class Trained:
     history: list[dict[str, float]]
     best_epoch: int
     metrics: dict[str, Any] = field(default_factory=dict)
-    fitted: dict[str, Tensor] = field(default_factory=dict)  # What was fitted to the trained model, by name.
+    fitted: Fitted = field(default_factory=Fitted)
 
     @property
     def device(self) -> str:
@@ -64,12 +70,12 @@ class Trained:
 
     def to_state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {f"best.{name}": tensor for name, tensor in self.vae.state_dict().items()}
-        tensors |= {f"fitted.{name}": tensor for name, tensor in self.fitted.items()}
+        tensors |= {f"fitted.{name}": tensor for name, tensor in self.fitted.tensors().items()}
         return tensors, {"history": self.history, "best_epoch": self.best_epoch, "metrics": self.metrics}
 
     @classmethod
     def from_state(cls, vae: VAE, tensors: dict[str, Tensor], notes: dict[str, Any]) -> "Trained":
-        """A checkpoint's state serves too."""
+        """Load the best weights into `vae`, from the weights file or from a checkpoint."""
 
         def group(prefix: str) -> dict[str, Tensor]:
             return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
@@ -78,4 +84,5 @@ class Trained:
             vae.load_state_dict(group("best."))
         except RuntimeError as error:
             raise ValueError(f"the saved weights do not fit this model: {' '.join(str(error).split())}") from error
-        return cls(vae, notes["history"], notes["best_epoch"], notes.get("metrics", {}), group("fitted."))
+        fitted = Fitted.from_tensors(group("fitted."))
+        return cls(vae, notes["history"], notes["best_epoch"], notes.get("metrics", {}), fitted)

@@ -17,7 +17,7 @@ _ADJUSTABLE = ("epochs", "device", "show_data", *Dialect._fields)
 
 
 def saved_record(target: RunFolder | None, resume: bool) -> Record | None:
-    """None for a new run. One that was killed before it wrote anything simply starts again."""
+    """The record to resume from, or None for a new run. One that was killed too early starts again."""
     if resume and not (target and target.path.is_dir()):
         missing = f": {target.path} does not exist" if target else ""
         raise FileNotFoundError(f"--resume needs --out with the run's folder{missing}")
@@ -31,7 +31,7 @@ def saved_record(target: RunFolder | None, resume: bool) -> Record | None:
 def continued(
     saved: Record, given: dict[str, Any], data: Any, data_dir: str | os.PathLike | None
 ) -> tuple[Record, Dataset]:
-    """Refuses other options and other data."""
+    """The record and the data to go on with. Other options and other data are refused."""
     config = saved.config
     if changed := [name for name, value in given.items() if name not in _ADJUSTABLE and value != config[name]]:
         listing = ", ".join(f"{flag(name)} {given[name]} (the run has {config[name]})" for name in changed)

@@ -1,13 +1,13 @@
 """A trained model with its options and history, and what can be asked of it."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
-
-import numpy as np
 
 from ..data import Dataset, read
 from ..data.dataset import Split
@@ -18,10 +18,21 @@ from ..training import parts
 from ..training.building import build
 from ..training.convergence import shortfall
 from ..training.devices import choose_device
-from ..training.options import COUNT, DEVICE, WHOLE, Config, checked
-from . import checking, conditioning, detecting, folder
-from .answering import PARTICLES, Answers, as_numbers
-from .checking import Check
+from ..training.options import COUNT, DEVICE, WHOLE, Config, checked, dialect_of
+from ..verbs.anomaly_score import anomaly_score
+from ..verbs.check import Check, check
+from ..verbs.decode import decode
+from ..verbs.encode import encode
+from ..verbs.evaluate import evaluate
+from ..verbs.explain import explain
+from ..verbs.impute import impute, impute_draws
+from ..verbs.log_prob import log_prob
+from ..verbs.model import PARTICLES, Model
+from ..verbs.reconstruct import reconstruct
+from ..verbs.sample import sample, sample_given
+from ..verbs.score import score
+from . import folder
+from .finishing import held_out
 from .folder import RunFolder
 from .record import Record, Trained
 from .summary import summarise
@@ -79,7 +90,7 @@ class Run:
         self._record, self._trained, self.path = record, trained, path
         self.vae, self.metrics, self.best_epoch = trained.vae, trained.metrics, trained.best_epoch
         self.config, self.schema, self.step = record.config, record.schema, record.step
-        self._answering: Answers | None = None
+        self._cached_model: Model | None = None
 
     @cached_property
     def history(self) -> Any:
@@ -95,15 +106,15 @@ class Run:
 
     def encode(self, x: Any, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """The centre of each row's posterior: a column for each latent."""
-        return self._answer(Answers.encode, x, out, reading)
+        return self._answer(encode, x, out, reading)
 
     def decode(self, z: Any) -> Any:
         """The rows that an array of latent vectors stands for, in the form that `sample` gives."""
-        return self._answers.decode(read(z)).like(None)
+        return decode(self._model, read(z)).like(None)
 
     def reconstruct(self, x: Any, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """Each row as the decoder rebuilds it from `encode`'s answer."""
-        return self._answer(Answers.reconstruct, x, out, reading)
+        return self._answer(reconstruct, x, out, reading)
 
     def impute(
         self,
@@ -130,10 +141,10 @@ class Run:
             **reading: See `Run`.
         """
         if draws is None:
-            return self._answer(conditioning.impute, x, out, reading, particles)
+            return self._answer(impute, x, out, reading, particles)
         counts = checked("draws", COUNT, draws), checked("particles", COUNT, particles), checked("seed", WHOLE, seed)
         self._check_target(x, out)
-        results = conditioning.impute_draws(self._answers, data := self._read(x, reading), *counts)
+        results = impute_draws(self._model, data := self._read(x, reading), *counts)
         if out is None:
             return [result.like(x) for result in results]
         from ..data.io.writing import write_draws
@@ -146,14 +157,14 @@ class Run:
 
         It is estimated with `particles` importance samples, and errs low. An amortized df defines none.
         """
-        return self._answer(Answers.log_prob, x, None, reading, particles)
+        return self._answer(log_prob, x, None, reading, particles)
 
     def anomaly_score(self, x: Any, particles: int = PARTICLES, **reading: Unpack[Reading]) -> Any:
         """How unusual each row is, in interquartile ranges above the training rows' median.
 
         It always takes the few particles that its p-values were fitted with, so `particles` makes no difference.
         """
-        return self._answer(detecting.anomaly_score, x, None, reading)
+        return self._answer(anomaly_score, x, None, reading)
 
     def score(self, x: Any, particles: int = PARTICLES, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """`log_prob`, `anomaly_score` and `p_value`, side by side.
@@ -161,7 +172,7 @@ class Run:
         The p-value is the share of held-out rows whose anomaly score is at least as high, so `p_value <= 0.01`
         flags at most about 1% of rows that are like the training rows.
         """
-        return self._answer(detecting.score, x, out, reading, particles)
+        return self._answer(score, x, out, reading, particles)
 
     def explain(self, x: Any, particles: int = PARTICLES // 2, *, out: File = None, **reading: Unpack[Reading]) -> Any:
         """Each cell's surprise given the rest of its row, which is largest for the cell that is wrong.
@@ -169,7 +180,7 @@ class Run:
         A surprise is −log of the chance of a value at least this extreme: 3 is one in 20, and 7 one in 1,000.
         A missing cell gets NaN.
         """
-        return self._answer(conditioning.explain, x, out, reading, particles)
+        return self._answer(explain, x, out, reading, particles)
 
     def sample(
         self, count: int, *, given: Mapping[Any, Any] | None = None, seed: int = 0, noise: bool = True, out: File = None
@@ -187,9 +198,9 @@ class Run:
         count, seed = checked("count", COUNT, count), checked("seed", WHOLE, seed)
         self._check_target(None, out)
         if given is None or not len(given):
-            return self._deliver(self._answers.sample(count, noise, seed), None, out)
-        rows = self._record.data["training_rows"]
-        return self._deliver(conditioning.sample_given(self._answers, count, given, rows, noise, seed), None, out)
+            return self._deliver(sample(self._model, count, noise, seed), None, out)
+        rows = self._record.data.training_rows
+        return self._deliver(sample_given(self._model, count, given, rows, noise, seed), None, out)
 
     def check(self, x: Any = None, *, out: File = None, **reading: Unpack[Reading]) -> Check:
         """The model's samples against real rows: each column, its tails, the pairs, detection and copying.
@@ -205,18 +216,13 @@ class Run:
             raise ValueError("a check is for tables. For images, look at `sample` and `evaluate`")
         self._check_target(x, out)
         data = self._given_or_own(x, reading)
-        check = self._answers.check(data)
-        check.detection = checking.detection(check.real, check.samples, check.levels)
-        if self.config.validation and (own := self._training_data(data)):
-            split = own.split(self.config.validation, self.config.seed)
-            parts = (as_numbers(own.values[np.sort(rows[: checking.MAX_ROWS])], self.schema) for rows in split)
-            training, others = (part.numpy() for part in parts)
-            check.copying = checking.copying(check.samples, training, others, check.levels)
+        own = self._training_data(data) if self.config.validation else None
+        result = check(self._model, data, (own, self._split(own)) if own else None)
         if out is not None:
             from .check_panels import save
 
-            save(check, Path(out))
-        return check
+            save(result, Path(out))
+        return result
 
     def evaluate(self, x: Any = None, **reading: Unpack[Reading]) -> dict[str, Any]:
         """The ELBO, the RMSE and, for images, SSIM: on `x`, or else on the rows held out from training."""
@@ -224,8 +230,8 @@ class Run:
         if x is None and data.test is None and not self._record.was_trained_on(data):
             raise ValueError(f"{data.name} has changed since training, so its held-out rows are unknown: name the data")
         if x is None or is_built_in(x):
-            name, data = held_out(data, data.split(self.config.validation, self.config.seed))
-        return {"split": name, **self._answers.evaluate(data)}
+            name, data = held_out(data, self._split(data))
+        return {"split": name, **evaluate(self._model, data)}
 
     def summary(self) -> str:
         """A few lines on the model, the data and the training, as the `train` command prints them."""
@@ -242,10 +248,13 @@ class Run:
             target.write_metrics(self.metrics)
 
     @property
-    def _answers(self) -> Answers:
-        if self._answering is None or self._answering.weight is not next(self.vae.parameters()):
-            self._answering = Answers(self.vae, self.schema, self._trained.fitted)
-        return self._answering
+    def _model(self) -> Model:
+        if self._cached_model is None or self._cached_model.weight is not next(self.vae.parameters()):
+            self._cached_model = Model(self.vae, self.schema, self._trained.fitted)
+        return self._cached_model
+
+    def _split(self, own: Dataset) -> Split:
+        return own.split(self.config.validation, self.config.seed)
 
     def _training_data(self, given: Dataset) -> Dataset | None:
         if self._record.was_trained_on(given):
@@ -262,18 +271,18 @@ class Run:
         if unknown := reading.keys() - Reading.__annotations__.keys():
             raise TypeError(f"unknown argument {min(unknown)!r}")
         said = Config.parse({name: value for name, value in reading.items() if name != "data_dir"})
-        return read(x, self.schema, dialect=self.config.dialect._replace(**said), data_dir=reading.get("data_dir"))
+        return read(x, self.schema, dialect=dialect_of(vars(self.config) | said), data_dir=reading.get("data_dir"))
 
     def _answer(self, question: Callable[..., Result], x: Any, out: File, reading: Reading, *particles: int) -> Any:
         counts = [checked("particles", COUNT, count) for count in particles]
         self._check_target(x, out)
-        return self._deliver(question(self._answers, self._read(x, reading), *counts), x, out)
+        return self._deliver(question(self._model, self._read(x, reading), *counts), x, out)
 
     def _check_target(self, x: Any, out: File) -> None:
         if out is not None:
             from ..data.io.writing import check_target
 
-            inputs = [Path(each) for each in (x, self._record.data["source"]) if isinstance(each, (str, os.PathLike))]
+            inputs = [Path(each) for each in (x, self._record.data.source) if isinstance(each, (str, os.PathLike))]
             check_target(Path(out), inputs + [self.path / name for name in folder.FILES if self.path])
 
     def _deliver(self, result: Result, x: Any, out: File) -> Any:
@@ -285,19 +294,19 @@ class Run:
         return len(result.values)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_answering": None}  # It holds generated code, and is made again when needed.
+        """A pickle holds no generated code, and its weights lie on the CPU, so that it opens on any machine."""
+        on_gpu = next(self.vae.parameters()).is_cuda
+        vae = copy.deepcopy(self.vae).cpu() if on_gpu else self.vae
+        trained = replace(self._trained, vae=vae)
+        return vars(self) | {"_cached_model": None, "vae": vae, "_trained": trained, "on_gpu": on_gpu}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.pop("on_gpu"):
+            state["vae"].to(choose_device("auto"))
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         return f"<Run: {self.config.prior}, {self.config.latent_dim} latents, {len(self._trained.history)} epochs>"
-
-
-def held_out(data: Dataset, split: Split) -> tuple[str, Dataset]:
-    """The best rows to judge a model by, of the data that it was trained on, and their name."""
-    if data.test is not None:
-        return "test", data.test
-    if len(split.validation):
-        return "validation", data.subset(np.sort(split.validation))
-    return "training", data.subset(np.sort(split.training[:20_000]))
 
 
 def load(path: str | os.PathLike, *, device: str = "auto", **own_parts: Any) -> Run:

@@ -16,14 +16,14 @@ def summarise(record: Record, trained: Trained, path: Path | None) -> str:
     ssim = f", SSIM {metrics['ssim']:.3f} (a blank page: {metrics['ssim_blank']:.3f})" if "ssim" in metrics else ""
     judged = "Fit" if metrics["split"] == "training" else "Held out"
     mixture = f" with {config.components} components" if config.components > 1 else ""
-    by_kind: dict[str, list[str]] = {"number": [], "integer": [], "category": [], "constant": []}
+    by_kind: dict[str, list[str]] = {"number": [], "integer": [], "category": []}
     for index, name in enumerate(schema.columns or ()):
-        by_kind[schema.kind(index)].append(name)
+        by_kind.setdefault(schema.kind(index), []).append(name)
     reason = shortfall(trained.history, config, schema.features)
     lines = {
         "Model": f"{config.prior} prior{mixture}, {config.latent_dim} latents, {config.network} network, "
         f"{config.likelihood} likelihood",
-        "Data": f"{data['training_rows']:,} training and {data['validation_rows']:,} validation rows "
+        "Data": f"{data.training_rows:,} training and {data.validation_rows:,} validation rows "
         f"of shape {tuple(schema.shape)}",
         **{kind.capitalize(): listed(names) for kind, names in by_kind.items()},
         "Carried": listed(schema.carried),

@@ -9,9 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
-from ..answers.anomaly import reference_rows
 from ..data import Dataset
 from ..data.dataset import Split
 from ..data.reading import is_built_in
@@ -28,18 +25,16 @@ from ..training.loop import Trainer
 from ..training.modes import choose_mode, threads_for
 from ..training.options import Config, Options, listing
 from ..training.ranks import Ranks
-from . import detecting, folder, resuming
-from .answering import Answers
-from .calibrating import calibrate
-from .checking import MIN_ROWS
+from ..verbs.check import MIN_ROWS, side_by_side
+from ..verbs.model import Model
+from . import folder, resuming
+from .finishing import blow_up, finish, held_out
 from .folder import RunFolder
-from .record import Record, Trained, schema_type
-from .run import Run, held_out
+from .record import Record, Trained, TrainingData
+from .run import Run
 
 # As `out`, asks for a new folder under runs/.
 NUMBERED = Path("runs", "*")
-# An untrained model loses about 2 nats on a score, and at most 7 on a category.
-_MAX_CELL_LOSS, _MAX_MISS = 20.0, 3.0
 
 
 class DivergenceError(FloatingPointError):
@@ -87,19 +82,19 @@ def train(
             config = record.config
         else:
             data = "ovals" if data is None else data
-            config = parts.settle(Config(**given), own_parts)
-            dataset = read_for(config, own_parts, data, data_dir)
-            config = resolve(config, dataset, own_parts)
+            settled = parts.settle(given, own_parts)
+            dataset = read_for(settled, own_parts, data, data_dir)
+            config = resolve(settled, dataset, own_parts)
         split, device = dataset.split(config.validation, config.seed), choose_device(config.device)
-        schema = saved.schema if saved else schema_type(config).fit(dataset, split.training, config.scaling)
+        schema_type = parts.blueprint_for(config.likelihood).schema_type
+        schema = saved.schema if saved else schema_type.fit(dataset, split.training, config.scaling)
         batch_rows = math.ceil(min(config.batch_size, len(split.training)) / ranks.count)
         check_memory(config, schema, own_parts, batch_rows, device)
         vae = build(config, schema, own_parts).to(device)
         with ONE_AT_A_TIME:
             vae.publish()
         if not saved:
-            counts = {"training_rows": len(split.training), "validation_rows": len(split.validation)}
-            facts = {"source": _source(data), "sha256": dataset.digest(), **counts}
+            facts = TrainingData(_source(data), dataset.digest(), *map(len, split))
             step = choose_mode(config, vae, len(split.training))
             record = Record(config, schema, facts, parts.describe(own_parts), step, uuid.uuid4().hex)
         trainer = Trainer(vae, config, record.step, Rows(dataset, schema, device), split, ranks)
@@ -116,7 +111,10 @@ def train(
         failure = f"the loss stopped being finite in epoch {len(trained.history) + 1}" if trainer.diverged else None
         if ranks.is_first:
             held.enter_context(threads(threads_for(vae, config)))
-            failure = _finish(record, trained, dataset, split, target, not (trainer.signal or failure)) or failure
+            if not (trainer.signal or failure or (failure := blow_up(record, trained, dataset, split))):
+                finish(record, trained, dataset, split)
+            if target:
+                _write(target, record, trained, dataset, split)
     with ONE_AT_A_TIME:
         vae.publish()
     run = Run(record, trained, target.path if target else None)
@@ -140,22 +138,7 @@ def _source(data: Any) -> str | None:
     return os.path.abspath(data) if isinstance(data, (str, os.PathLike)) else None
 
 
-def _finish(
-    record: Record, trained: Trained, dataset: Dataset, split: Split, target: RunFolder | None, complete: bool
-) -> str | None:
-    """Fit what comes after training, judge the model, and write the folder. Gives the reason if it has blown up."""
-    name, rows = held_out(dataset, split)
-    failure = _blow_up(record, trained, dataset, rows) if complete else None
-    if complete and not failure:
-        steps = len(trained.history) * math.ceil(len(split.training) / record.config.batch_size)
-        training = dataset.subset(np.sort(split.training[: reference_rows(record.schema.features)]))
-        trained.fitted |= calibrate(Answers(trained.vae, record.schema), training, steps)
-        answers = Answers(trained.vae, record.schema, trained.fitted)
-        validation = dataset.subset(np.sort(split.validation)) if len(split.validation) else None
-        trained.fitted |= detecting.fit(answers, training, validation)
-        trained.metrics = {"split": name, **answers.evaluate(rows)}
-    if target is None:
-        return failure
+def _write(target: RunFolder, record: Record, trained: Trained, dataset: Dataset, split: Split) -> None:
     target.write_state(folder.WEIGHTS, record, *trained.to_state())
     for stale in (folder.METRICS, folder.REPORT):
         (target.path / stale).unlink(missing_ok=True)
@@ -163,22 +146,9 @@ def _finish(
         from .report import draw_report
 
         target.write_metrics(trained.metrics)
-        is_table = not (record.schema.has_ssim or is_built_in(record.data["source"])) and len(dataset) >= MIN_ROWS
-        draw_report(record, trained, rows, answers.check(dataset) if is_table else None, target.path / folder.REPORT)
-    return failure
-
-
-def _blow_up(record: Record, trained: Trained, dataset: Dataset, held: Dataset) -> str | None:
-    """A heavy-tailed likelihood keeps the loss finite long after the weights have run away."""
-    if record.config.likelihood == "columns":
-        loss = trained.history[trained.best_epoch - 1]["loss"] / record.schema.features
-        return f"training blew up, to a loss of {loss:.3g} nats a cell" if loss > _MAX_CELL_LOSS else None
-    if record.schema.pixels:
-        return None
-    rmse = Answers(trained.vae, record.schema).evaluate(held.subset(np.arange(min(len(held), 32))), draws=1)["rmse"]
-    if rmse > _MAX_MISS * (extent := dataset.survey.high - dataset.survey.low) > 0:
-        return f"training blew up: reconstructions miss by {rmse:.3g}, and the data's whole range is {extent:.3g}"
-    return None
+        is_table = not (record.schema.has_ssim or is_built_in(record.data.source)) and len(dataset) >= MIN_ROWS
+        check = side_by_side(Model(trained.vae, record.schema, trained.fitted), dataset) if is_table else None
+        draw_report(record, trained, held_out(dataset, split)[1], check, target.path / folder.REPORT)
 
 
 def _divergence(run: Run, failure: str) -> DivergenceError:

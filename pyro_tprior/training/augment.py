@@ -1,30 +1,28 @@
 """Random changes to a training batch, made before the model and the guide see it."""
 
-import math
-
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, pad
+from torch.nn.functional import grid_sample
 
+from ..batch import Batch
 from ..data import Schema
 from .options import Config
 
 
-def augment(x: Tensor, config: Config, schema: Schema) -> Tensor:
-    if config.jitter and len(x):
-        x = jitter_images(x, schema, config.jitter)
-    return hide_cells(x, config.hide, schema.features) if config.hide else x
+def augment(batch: Batch, config: Config, schema: Schema) -> Batch:
+    if config.jitter and batch.size:
+        batch = batch._replace(cells=jitter_images(batch.cells, schema, config.jitter))
+    return hide_cells(batch, config.hide) if config.hide else batch
 
 
-def hide_cells(x: Tensor, share: float, features: int) -> Tensor:
+def hide_cells(batch: Batch, share: float) -> Batch:
     """Make cells missing at random, so that the encoder learns to handle gaps even from a complete table.
 
     A `share` of the rows lose each cell with a probability between 0 and 1/2. The ELBO of what is left
     bounds the marginal of the same model, so this does not change what the model should be.
     """
-    rate = (share - torch.rand_like(x[:, :1])) / (2 * share)
-    hidden = x.new_empty(len(x), features).uniform_() < rate
-    return x.masked_fill(pad(hidden, (0, x.size(1) - features)), math.nan)
+    rate = (share - torch.rand_like(batch.cells[:, :1])) / (2 * share)
+    return batch.hiding(torch.empty_like(batch.cells).uniform_() < rate)
 
 
 def jitter_images(x: Tensor, schema: Schema, strength: float) -> Tensor:

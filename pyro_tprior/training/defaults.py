@@ -3,97 +3,103 @@
 import inspect
 import math
 import os
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from ..blueprint import Blueprint
 from ..data import Dataset, read
 from ..data.dataset import held_out_rows
 from ..data.pixels import DIMMEST_BYTE, is_deep
 from ..data.reading import BUILT_IN
 from ..data.schema import holds_pictures, image_shape
 from ..distributions.noise import ONE_AT_A_TIME
-from ..families import PAPER_PRIORS, Family, StudentTFamily
+from ..families import StudentTFamily
 from ..likelihoods import Likelihood
 from ..vae import VAE
-from .options import Config, flag
-from .parts import Parts, family_type, likelihood_type
+from .options import Config, declared_kinds, dialect_of, flag
+from .parts import Parts, blueprint_for, family_type, likelihood_type
 
 _HIDE_MAX_FEATURES, _SMALL_IMAGE_PIXELS = 1000, 64 * 64
-_FEW_ROWS, _LARGE_ROWS = 1000, 20_000
+_LARGE_ROWS = 20_000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
 
 
-class _Chooser:
-    def __init__(self, config: Config) -> None:
-        self.config = config
+Given = Mapping[str, Any]
 
-    def default(self, name: str, value: Any) -> Any:
-        if self.config[name] is None:
-            self.config = replace(self.config, **{name: value})
-        return self.config[name]
+
+class _Chooser(dict[str, Any]):
+    """The options so far. A default gives way to the model's own, in `preferred`, and both to the user's value."""
+
+    preferred: dict[str, Any] = {}
+
+    def __missing__(self, name: str) -> None:
+        return None
+
+    def default(self, name: str, value: Any = None) -> Any:
+        return self.setdefault(name, self.preferred.get(name, value))
 
     def default_if(self, applies: bool, name: str, value: Any, otherwise: str) -> None:
         if applies:
             self.default(name, value)
-        elif self.config[name]:
+        elif self[name]:
             raise ValueError(f"{flag(name)} does not apply {otherwise}")
 
 
-def read_for(config: Config, parts: Parts, data: Any, data_dir: str | os.PathLike | None = None) -> Dataset:
+def read_for(given: Given, parts: Parts, data: Any, data_dir: str | os.PathLike | None = None) -> Dataset:
     """The data to train on, with its categories if the model will take them."""
-    categories = _may_model_columns(config, parts)
-    if not categories and "category" in config.declared.values():
+    categories, declared = _may_model_columns(given, parts), declared_kinds(given)
+    if not categories and "category" in declared.values():
         raise ValueError(
             "a category needs --likelihood columns, the default for tables. Another likelihood, a --scaling, or a "
             "part of your own gives the model that takes one scaled number for each column"
         )
-    return read(data, declared=config.declared, categories=categories, dialect=config.dialect, data_dir=data_dir)
+    return read(data, declared=declared, categories=categories, dialect=dialect_of(given), data_dir=data_dir)
 
 
-def resolve(config: Config, data: Dataset, parts: Parts) -> Config:
-    chooser = _Chooser(config)
-    likelihood = _choose_likelihood(chooser, data, parts)
-    _shrink_for_few_rows(chooser, data, parts)
-    _choose_network(chooser, data)
-    _choose_prior(chooser, parts, likelihood)
-    _choose_objective(chooser, len(data))
-    _choose_schedule(chooser, data)
-    return chooser.config
+def resolve(given: Given, data: Dataset, parts: Parts) -> Config:
+    choose = _Chooser(given)
+    likelihood = _choose_likelihood(choose, data, parts)
+    blueprint = blueprint_for(choose["likelihood"])
+    choose.preferred = blueprint.defaults(data, given, parts)
+    _choose_network(choose, data)
+    _choose_prior(choose, parts, likelihood)
+    _choose_schedule(choose, data, blueprint)
+    return Config(**choose)
 
 
-def _names_columns(config: Config) -> bool:
-    return config.likelihood == "columns" or config.scaling == "margins"
+def _names_columns(given: Given) -> bool:
+    return given.get("likelihood") == "columns" or given.get("scaling") == "margins"
 
 
-def _asks_for_images(config: Config) -> bool:
-    return config.network == "conv" or bool(config.jitter)
+def _asks_for_images(given: Given) -> bool:
+    return given.get("network") == "conv" or bool(given.get("jitter"))
 
 
-def _may_model_columns(config: Config, parts: Parts) -> bool:
-    """Whatever presumes one scaled number for each column keeps that model."""
+def _may_model_columns(given: Given, parts: Parts) -> bool:
+    """Whether the table model is possible. An option or a part that presumes scaled numbers rules it out."""
     own = parts.keys() & {"encoder", "decoder", "likelihood"} or parts.get("vae", VAE).model is not VAE.model
-    named = config.likelihood or config.scaling or config.noise_scale or _asks_for_images(config)
-    return _names_columns(config) or not (own or named)
+    named = given.keys() & {"likelihood", "scaling", "noise_scale"} or _asks_for_images(given)
+    return _names_columns(given) or not (own or named)
 
 
 def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelihood:
     low, high = data.survey.low, data.survey.high
-    picture = holds_pictures(data, _asks_for_images(choose.config))
+    picture = holds_pictures(data, _asks_for_images(choose))
     unit, whole = low >= 0 and high <= 1, _is_whole(data)
     in_bytes = (whole and low >= 0 and high <= 255) or is_deep(data)
     bright = data.from_images or DIMMEST_BYTE <= high <= 255
     looks_like_pixels = (unit or (in_bytes and bright)) if picture else (unit and whole)
     is_table = data.columns or not (picture or looks_like_pixels or data.name in BUILT_IN)
-    if _names_columns(choose.config) or (is_table and _may_model_columns(choose.config, parts)):
+    if _names_columns(choose) or (is_table and _may_model_columns(choose, parts)):
         pair = choose.default("likelihood", "columns"), choose.default("scaling", "margins")
-        if pair != ("columns", "margins") or _asks_for_images(choose.config):
+        if pair != ("columns", "margins") or _asks_for_images(choose):
             raise ValueError("--likelihood columns and --scaling margins go together, and not with conv or --jitter")
-    scaled_otherwise = choose.config.scaling in ("standard", "none") or choose.config.noise_scale
+    scaled_otherwise = choose["scaling"] in ("standard", "none") or choose["noise_scale"]
     name = choose.default("likelihood", "bernoulli" if looks_like_pixels and not scaled_otherwise else "student-t")
     with ONE_AT_A_TIME, torch.random.fork_rng(devices=[]):
-        part = likelihood_type(choose.config, parts)
+        part = likelihood_type(name, parts)
         likelihood = part(data.values.shape[1]) if isinstance(part, type) else part
         scaling = choose.default("scaling", "pixels" if picture and looks_like_pixels else likelihood.default_scaling())
     if name == "bernoulli" and not ((unit and scaling != "standard") or (in_bytes and scaling == "pixels")):
@@ -106,22 +112,9 @@ def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelih
     return likelihood
 
 
-def _shrink_for_few_rows(choose: _Chooser, data: Dataset, parts: Parts) -> None:
-    """On a small table of mostly categories, the full model's samples lean toward the training rows."""
-    features, config = data.values.shape[1], choose.config
-    mostly_categories = sum(map(len, data.levels.values())) > 2 * (features - len(data.levels))
-    if len(data) < _FEW_ROWS and mostly_categories and config.likelihood == "columns":
-        choose.default("latent_dim", min(features, max(2, len(data) // 200)))
-        if config.network != "linear":
-            choose.default("hidden", 32)
-        if not (config.elbo or config.df == "amortized") and config.prior in (None, *PAPER_PRIORS) and not parts:
-            choose.default("elbo", "trace")
-            choose.default("components", 4)
-
-
 def _choose_network(choose: _Chooser, data: Dataset) -> None:
     features, has_grid = data.values.shape[1], image_shape(data.shape) is not None
-    picture = holds_pictures(data, _asks_for_images(choose.config)) and choose.config.scaling == "pixels"
+    picture = holds_pictures(data, _asks_for_images(choose)) and choose["scaling"] == "pixels"
     network = choose.default("network", "conv" if picture else "mlp")
     if network == "conv" and not has_grid:
         raise ValueError(f"--network conv needs images, but the rows of {data.name} have shape {data.shape}")
@@ -131,68 +124,55 @@ def _choose_network(choose: _Chooser, data: Dataset) -> None:
     choose.default_if(has_grid, "jitter", 0.1 if network == "conv" and picture else 0.0, "to rows that are not images")
     # Half of a two-column row leaves a posterior with several modes, which costs the fit more than it teaches.
     share = 0.5 if 2 < features <= _HIDE_MAX_FEATURES else 0.05 * data.survey.has_missing
-    if choose.config.likelihood == "columns":
-        choose.default("hide", 0.5 if features > 1 else 0.0)
     choose.default("hide", share if network == "mlp" and not picture else 0.0)
 
 
 def _choose_prior(choose: _Chooser, parts: Parts, likelihood: Likelihood) -> None:
-    by_columns = choose.config.likelihood == "columns"
-    prior = choose.default("prior", "mvt-diag" if by_columns and "vae" not in parts else "batch-st")
-    ours = prior in PAPER_PRIORS and "prior" not in parts
-    family: type[Family] = family_type(choose.config, parts)
-    has_df, reason = issubclass(family, StudentTFamily), f"to {choose.config.prior}, which has no df"
+    family = family_type(choose.default("prior"), parts)
+    has_df, reason = issubclass(family, StudentTFamily), f"to {choose['prior']}, which has no df"
     choose.default_if(has_df, "df", "learned", reason)
-    # Under the importance-weighted bound a learned one stays low, which biases df low and the far tails heavy.
-    choose.default_if(has_df, "extra_df", 4.0 * likelihood.features if by_columns and ours else None, reason)
-    df, df_min = choose.config.df, choose.config.df_min
-    if df == "amortized" and choose.default("components", 1) > 1:
+    choose.default_if(has_df, "extra_df", None, reason)
+    df, df_min, elbo = choose["df"], choose["df_min"], choose.default("elbo")
+    choose.default("particles", 4 if elbo == "importance" else 1)
+    if choose.default("components") > 1 and df == "amortized":
         raise ValueError("--components does not apply to an amortized df")
-    if not (by_columns and ours):
-        choose.default("elbo", "trace" if choose.default("components", 1) > 1 else "mean-field")
+    if choose["components"] > 1 and elbo == "mean-field":
+        raise ValueError("a mixture has no exact KL: with --components, use --elbo importance or trace")
     if not isinstance(df, float):
         choose.default_if(has_df, "df_min", likelihood.df_min, reason)
     elif df_min and df < df_min:
         raise ValueError(f"--df {df:g} lies below --df-min {df_min:g}")
-    elif not df_min and df <= 2 and choose.config.likelihood == "normal":
+    elif not df_min and df <= 2 and choose["likelihood"] == "normal":
         raise ValueError(
             f"at --df {df:g} a normal likelihood's expected loss is infinite: add --df-min {df:g} to insist"
         )
 
 
-def _choose_objective(choose: _Chooser, rows: int) -> None:
-    exact = choose.default("elbo", "importance") == "mean-field"
-    if choose.default("components", 1 if exact else 32 if rows >= _LARGE_ROWS else 16) > 1 and exact:
-        raise ValueError("a mixture has no exact KL: with --components, use --elbo importance or trace")
-    choose.default("particles", 4 if choose.config.elbo == "importance" else 1)
-
-
-def _choose_schedule(choose: _Chooser, data: Dataset) -> None:
-    rows, conv = len(data) - len(data.survey.empty_rows), choose.config.network == "conv"
+def _choose_schedule(choose: _Chooser, data: Dataset, blueprint: Blueprint) -> None:
+    rows, conv = len(data) - len(data.survey.empty_rows), choose["network"] == "conv"
     if rows < 1:
         raise ValueError(f"every cell of {data.name} is missing")
     share = min(0.05 if conv else 0.1, _VALIDATION_MAX_ROWS / rows) if rows >= _VALIDATION_MIN_ROWS else 0.0
     training_rows = rows - held_out_rows(rows, choose.default("validation", share))
     if training_rows < 1:
-        raise ValueError(f"--validation {choose.config.validation:g} leaves none of the {rows} row(s) to train on")
+        raise ValueError(f"--validation {choose['validation']:g} leaves none of the {rows} row(s) to train on")
     batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < _LARGE_ROWS else 256)
     batches = math.ceil(training_rows / batch_size)
     steps = (0.3 if _has_large_images(data) else 0.6) * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
     # A low --epochs does not shorten the schedule, so that added epochs continue the same run.
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
-    choose.default_if(choose.config.validation > 0, "patience", max(10, usual // 3), "without a validation split")
-    by_columns = choose.config.likelihood == "columns"
-    choose.default("warmup", usual // 20 if by_columns else 0)
+    choose.default_if(choose["validation"] > 0, "patience", max(10, usual // 3), "without a validation split")
+    choose.default("warmup", int(usual * blueprint.warmup_share))
     # A linear network has to move a few weights a long way, unless each has thousands of inputs to sum over.
-    narrow_linear = choose.config.network == "linear" and data.values.shape[1] <= _HIDE_MAX_FEATURES // 2
-    lr = choose.default("lr", 2e-2 if narrow_linear else 7e-3 if by_columns else 2e-3 if conv else 3e-3)
-    choose.default("shape_lr", (3 if by_columns else 10) * lr)
+    narrow_linear = choose["network"] == "linear" and data.values.shape[1] <= _HIDE_MAX_FEATURES // 2
+    lr = choose.default("lr", 2e-2 if narrow_linear else 2e-3 if conv else blueprint.lr)
+    choose.default("shape_lr", blueprint.shape_lr_gain * lr)
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
 
 
 def _has_large_images(data: Dataset) -> bool:
-    """Their steps are slow, and a few more latents buy them more than twice the steps would."""
+    """Whether images are so large that a few more latents buy more than twice the slow steps would."""
     shape = image_shape(data.shape)
     return shape is not None and shape[0] * shape[1] > _SMALL_IMAGE_PIXELS
 

@@ -1,16 +1,12 @@
-"""Which device to compute on, and how much memory it has free."""
+"""Which device to compute on, and with how many threads."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import cache
 
-import psutil
 import torch
-from threadpoolctl import threadpool_limits
-
-# psutil sees the whole machine, and not a container's limit under either version of cgroups.
-_CGROUP_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from threadpoolctl import ThreadpoolController
 
 
 def choose_device(name: str) -> torch.device:
@@ -38,17 +34,12 @@ def _gpu() -> torch.device:
 
 @contextmanager
 def threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with threadpool_limits(count, "blas"):  # NumPy's and SciPy's own threads.
-            yield
-    finally:
-        torch.set_num_threads(before)
+    """Limit torch's threads for the calling thread alone, where `torch.set_num_threads` would for the process."""
+    torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the limit.
+    with _pools().limit(limits=count, user_api="openmp"):
+        yield
 
 
-def available_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    limits = [file.read_bytes().strip() for file in _CGROUP_LIMITS if file.exists()]
-    return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 
 class Interrupts:
-    """A second Ctrl-C does not wait."""
+    """While entered, notes a signal in `received`. A second Ctrl-C stops at once."""
 
     def __init__(self, enabled: bool) -> None:
         self.received = 0
@@ -35,7 +35,7 @@ class Interrupts:
 
 @contextmanager
 def exiting_on_sigterm() -> Iterator[None]:
-    """By an exception, so that temporary files are removed and workers are stopped."""
+    """Turn SIGTERM into an exception, so that temporary files are removed and workers are stopped."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -2,10 +2,9 @@
 
 import torch
 
-from ..answers.passes import draw_bytes, posterior_bytes
 from ..data import Schema
+from ..memory import available_memory, draw_bytes, posterior_bytes
 from .building import build
-from .devices import available_memory
 from .options import Config
 from .parts import Parts
 

@@ -15,23 +15,23 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.dataset import Split
-from ..distributions.noise import seed_noise, seeded
+from ..distributions.noise import ONE_AT_A_TIME, seed_noise, seeded
 from ..vae import VAE
 from .batches import Rows
+from .checkpoint_timer import CheckpointTimer
 from .devices import threads
 from .interrupts import Interrupts, Stderr
 from .modes import threads_for
 from .monitoring import median_df, validation_loss
 from .optimizer import JointAdam
 from .options import Config
-from .pacing import Pace
+from .parts import blueprint_for
 from .ranks import Ranks
 from .steps import Stepper
 
 # Noise is seeded anew from the position at the start of each block, so a checkpoint needs no generator state.
 _BLOCK_STEPS = 16
 _FINAL_RATE = 0.03
-_TOLERANCE = 0.005
 _LONG_EPOCH_SECONDS = 60
 
 Save = Callable[[dict[str, Tensor], dict[str, Any]], None]
@@ -60,11 +60,11 @@ class Trainer:
         self.sums = torch.zeros_like(self.stepper.elbo.sums)
         self.best = {name: tensor.clone() for name, tensor in vae.state_dict().items()}
         self.progress = Progress(planned_epochs=config.epochs)
-        # Tails are learned last and hardly show in the loss, so a later epoch that is about as good is kept.
-        self.tolerance = _TOLERANCE * (2 + rows.schema.features) if config.likelihood == "columns" else 0.0
+        self.tolerance = blueprint_for(config.likelihood).tolerance(rows.schema.features)
         self.diverged = False
         self.signal = 0
-        self.pace = Pace(sum(tensor.nbytes for tensor in self.tensors().values()))
+        self._order: Tensor | None = None  # Of the rows in the epoch under way.
+        self.timer = CheckpointTimer(sum(tensor.nbytes for tensor in self.tensors().values()))
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything that training changes, as the live tensors."""
@@ -95,20 +95,22 @@ class Trainer:
             mininterval=0.5,
             smoothing=0.05,
         )
-        with (
-            bar,
-            seeded(self.rows.device),
-            threads(threads_for(self.vae, self.config)),
-            Interrupts(save is not None) as interrupts,
-            warnings.catch_warnings(),
-        ):
-            warnings.filterwarnings("ignore", "Encountered NaN")
+        with bar, threads(threads_for(self.vae, self.config)), Interrupts(save is not None) as interrupts:
             while not self._is_done():
-                self.epoch(partial(self._between_blocks, bar, save, interrupts))
+                self._take_turn(partial(self._between_blocks, bar, save, interrupts))
             if save and not self.diverged:
                 self._save(save)
         self.vae.load_state_dict(self.best)
         self.vae.eval().zero_grad()
+
+    def _take_turn(self, go_on: Callable[[int], bool]) -> None:
+        """Train until done, or until another thread wants to run a model."""
+        with seeded(self.rows.device), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Encountered NaN")
+            self.vae.publish()  # The last turn may have pointed the param store at another model.
+            self.epoch(go_on)
+            while not (self._is_done() or ONE_AT_A_TIME.is_wanted):
+                self.epoch(go_on)
 
     def _is_done(self) -> bool:
         finished = len(self.progress.history) >= self.config.epochs or self._out_of_patience()
@@ -116,12 +118,14 @@ class Trainer:
 
     def _out_of_patience(self) -> bool:
         waited = len(self.progress.history) - max(self.progress.patient_since, self.config.warmup)
-        return bool(self.config.patience) and waited >= self.config.patience
+        return waited >= (self.config.patience or math.inf)
 
     def epoch(self, go_on: Callable[[int], bool] = lambda steps: True) -> None:
         """Train to the end of the epoch under way. After each block of steps, `go_on` may stop it early."""
         config, progress, epoch = self.config, self.progress, len(self.progress.history)
-        order = self.rows.index(np.random.default_rng([config.seed, epoch]).permutation(self.training_rows))
+        if self._order is None:
+            self._order = self.rows.index(np.random.default_rng([config.seed, epoch]).permutation(self.training_rows))
+        order = self._order
         kl_weight = config.kl_weight * min(1.0, (epoch + 1) / (config.warmup + 1))
         self.stepper.kl_weight.fill_(kl_weight)
         if not self.vae.training:
@@ -139,12 +143,12 @@ class Trainer:
         bar.update(steps)
         # A checkpoint makes a GPU wait, so there only a long epoch is interrupted for one.
         may_pause = not self.sums.is_cuda or not self.progress.step or self.progress.seconds > _LONG_EPOCH_SECONDS
-        self.signal, due = self.ranks.highest(interrupts.received, may_pause and self.pace.is_due)
+        self.signal, due = self.ranks.highest(interrupts.received, may_pause and self.timer.is_due)
         if save and (due or self.signal):
             self.diverged = self.diverged or not self._is_finite()
             if not self._is_done():
                 self._save(save)
-        return not self.signal
+        return not (self.signal or ONE_AT_A_TIME.is_wanted)
 
     def _block(self, order: Tensor, epoch: int) -> int:
         config, progress, start = self.config, self.progress, time.perf_counter()
@@ -190,7 +194,7 @@ class Trainer:
         if self.diverged:
             return
         progress.history.append(row)
-        progress.step, progress.seconds = 0, 0.0
+        progress.step, progress.seconds, self._order = 0, 0.0, None
         self.sums.zero_()
         # With no validation rows the loss stays infinite, so the last epoch is the one kept.
         if (loss := row.get("validation_loss", math.inf)) <= progress.best_loss + self.tolerance:
@@ -204,5 +208,5 @@ class Trainer:
         return math.isfinite(sum(totals.tolist() + self.sums.tolist()))
 
     def _save(self, save: Save) -> None:
-        with self.pace.saving():
+        with self.timer.saving():
             self.ranks.from_first(lambda: save(self.tensors(), vars(self.progress)))

@@ -18,7 +18,7 @@ _THREADS_FROM_MULTIPLIES, _THREADS_FROM_FEATURES = 2**27, 500
 
 
 def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
-    """It is saved with the run. Convolutions are nearly all of their step, so fusing would gain them nothing."""
+    """Plain, traced or fused. Convolutions are nearly all of their step, so fusing would gain them nothing."""
     if config.compile != "auto":
         return "fused" if config.compile == "on" else "plain"
     batches = math.ceil(training_rows / config.batch_size)
@@ -33,12 +33,12 @@ def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
 
 
 def multiplies(vae: VAE, config: Config) -> int:
-    """Roughly how many a step's forward pass takes, convolutions aside."""
+    """Roughly how many multiplications a step's forward pass takes, convolutions aside."""
     return config.batch_size * config.particles * sum(weight.numel() for weight in vae.parameters())
 
 
 def threads_for(vae: VAE, config: Config) -> int:
-    """A second thread gains nothing on a small step, and makes it several times slower on a busy machine."""
+    """How many threads a step gets. A second one only slows a small step, most of all on a busy machine."""
     large = multiplies(vae, config) >= _THREADS_FROM_MULTIPLIES or vae.likelihood.features >= _THREADS_FROM_FEATURES
     return torch.get_num_threads() if large or config.network == "conv" else 1
 

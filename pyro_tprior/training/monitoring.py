@@ -7,9 +7,9 @@ import numpy as np
 import pyro
 import torch
 
-from ..answers.passes import rows_answered_at_once, rows_at_once
 from ..distributions.noise import seed_noise
 from ..families import Mixture, StudentTFamily
+from ..memory import rows_answered_at_once, rows_at_once
 from ..params import publishing_once
 from ..vae import VAE
 from .batches import Rows
@@ -22,14 +22,14 @@ _VALIDATION_MIN_DRAWS = 1000
 
 @torch.no_grad()
 def median_df(vae: VAE, rows: Rows, training_rows: np.ndarray) -> dict[str, float]:
-    """Over latent units and, where df is amortized, over a sample of rows, which also renews `vae.seen_df`."""
+    """The median over latent units. An amortized df is taken from a sample of rows, and kept in `vae.seen_df`."""
     latent, seen = vae.latent.family if isinstance(vae.latent, Mixture) else vae.latent, vae.seen_df
     if not isinstance(latent, StudentTFamily):
         return {}
     if not latent.amortized:
         return {"df": statistics.median(latent.df.flatten().tolist())}
     index = rows.index(training_rows[: len(seen)]).split(rows_at_once(vae))
-    df = torch.cat([latent.df_from(vae.encoder_outputs(rows.take(each))) for each in index])
+    df = torch.cat([latent.df_from(vae.encoder_outputs(vae.argument(rows.take(each)))) for each in index])
     seen.copy_(df[torch.arange(len(seen), device=df.device) % len(df)])
     return {"df": float(df.median())}
 
@@ -44,6 +44,6 @@ def validation_loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.nd
     seed_noise(rows.device, config.seed, ranks.rank)
     with pyro.validation_enabled(False), publishing_once():
         for index in own.split(rows_answered_at_once(vae, draws)) if len(own) else ():
-            elbo.differentiable_loss(vae.model, vae.guide, rows.take(index))
+            elbo.differentiable_loss(vae.model, vae.guide, vae.argument(rows.take(index)))
     ranks.sum_all([elbo.sums])
     return float(elbo.sums[0]) / len(validation_rows)

@@ -12,10 +12,10 @@ import click
 from torch import nn
 
 from ..data.io.dialect import Dialect
-from ..likelihoods import LIKELIHOODS
+from .parts import LIKELIHOODS
 
 
-class Kind(NamedTuple):
+class Values(NamedTuple):
     """What values an option takes: those that one of click's types accepts."""
 
     description: str
@@ -23,24 +23,24 @@ class Kind(NamedTuple):
     types: list[click.ParamType]
 
 
-def _one_of(*words: str, otherwise: Kind | None = None) -> Kind:
+def _one_of(*words: str, otherwise: Values | None = None) -> Values:
     choice = click.Choice(words, case_sensitive=False)
     if otherwise:
         description = f"{', '.join(words)} or {otherwise.description}"
-        return Kind(description, "|".join([*words, otherwise.metavar]), [choice, *otherwise.types])
-    return Kind(f"one of {', '.join(words)}", "|".join(words), [choice])
+        return Values(description, "|".join([*words, otherwise.metavar]), [choice, *otherwise.types])
+    return Values(f"one of {', '.join(words)}", "|".join(words), [choice])
 
 
-COUNT = Kind("a whole number above 0", "N", [click.IntRange(1)])
-WHOLE = Kind("a whole number, 0 or more", "N", [click.IntRange(0, 2**63 - 1)])
-POSITIVE = Kind("a number above 0", "X", [click.FloatRange(0, min_open=True)])
-NOT_NEGATIVE = Kind("a number, 0 or more", "X", [click.FloatRange(0)])
-FRACTION = Kind("a fraction from 0 to below 1", "X", [click.FloatRange(0, 1, max_open=True)])
-FLAG = Kind("True or False", "", [click.BOOL])
-NAMES = Kind("column names", "COLUMN", [])
-KINDS = Kind("NAME=KIND, where KIND is number, integer, category or carry", "NAME=KIND", [])
-TEXT = Kind("text", "TEXT", [click.STRING])
-NAME = Kind("a name", "NAME", [click.types.convert_type(str.lower)])
+COUNT = Values("a whole number above 0", "N", [click.IntRange(1)])
+WHOLE = Values("a whole number, 0 or more", "N", [click.IntRange(0, 2**63 - 1)])
+POSITIVE = Values("a number above 0", "X", [click.FloatRange(0, min_open=True)])
+NOT_NEGATIVE = Values("a number, 0 or more", "X", [click.FloatRange(0)])
+FRACTION = Values("a fraction from 0 to below 1", "X", [click.FloatRange(0, 1, max_open=True)])
+FLAG = Values("True or False", "", [click.BOOL])
+NAMES = Values("column names", "COLUMN", [])
+KINDS = Values("NAME=KIND, where KIND is number, integer, category or carry", "NAME=KIND", [])
+TEXT = Values("text", "TEXT", [click.STRING])
+NAME = Values("a name", "NAME", [click.types.convert_type(str.lower)])
 DEVICE = _one_of("auto", "cpu", "cuda")
 
 
@@ -53,58 +53,64 @@ GROUPS = {
 }
 
 
-def _option(kind: Kind, help: str, default: Any = None) -> Any:
+def _option(kind: Values, help: str, default: Any = None) -> Any:
     return field(default=default, metadata={"kind": kind, "help": help})
 
 
 @dataclass(frozen=True)
 class Config:
-    """None stands for a value that is chosen from the data, or that does not apply."""
+    """Every option of a run, as resolved. None stands for one that does not apply, or was not needed."""
 
-    prior: Any = _option(
+    prior: str = _option(
         NAME,
         "mvn-diag, mvn-full, mvt-diag, mvt-full, batch-st or a plug-in. Default: batch-st; mvt-diag for tables.",
     )
-    exclude: Any = _option(NAMES, "A column to carry through without modelling it, such as a label.")
-    columns: Any = _option(
+    exclude: list[str] | None = _option(NAMES, "A column to carry through without modelling it, such as a label.")
+    columns: dict[str, str] | None = _option(
         KINDS, "A column's kind, where the inferred one is wrong: number, integer, category or carry."
     )
-    epochs: Any = _option(COUNT, "The most epochs to train for.")
+    epochs: int = _option(COUNT, "The most epochs to train for.")
     seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
     device: str = _option(DEVICE, "Where to compute. auto takes CUDA where there is one.", "auto")
 
-    sep: Any = _option(TEXT, "The character between a table's cells.")
-    decimal: Any = _option(_one_of(".", ","), "A table's decimal mark.")
-    header: Any = _option(FLAG, "Whether a table's first row holds its column names.")
-    encoding: Any = _option(TEXT, "A table's text encoding, such as cp1252.")
-    sheet: Any = _option(TEXT, "The sheet of a workbook to read.")
+    sep: str | None = _option(TEXT, "The character between a table's cells.")
+    decimal: str | None = _option(_one_of(".", ","), "A table's decimal mark.")
+    header: bool | None = _option(FLAG, "Whether a table's first row holds its column names.")
+    encoding: str | None = _option(TEXT, "A table's text encoding, such as cp1252.")
+    sheet: str | None = _option(TEXT, "The sheet of a workbook to read.")
 
-    components: Any = _option(COUNT, "Make the prior a learned mixture of this many. Default: 16 or 32 for tables.")
-    df: Any = _option(_one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned.")
-    df_min: Any = _option(POSITIVE, "The floor of df. Default: 2.1, or 4.1 under a normal likelihood.")
-    extra_df: Any = _option(_one_of("learned", otherwise=NOT_NEGATIVE), "What the posterior adds to the prior's df.")
+    components: int = _option(COUNT, "Make the prior a learned mixture of this many. Default: 16 or 32 for tables.")
+    df: str | float | None = _option(
+        _one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned."
+    )
+    df_min: float | None = _option(POSITIVE, "The floor of df. Default: 2.1, or 4.1 under a normal likelihood.")
+    extra_df: str | float | None = _option(
+        _one_of("learned", otherwise=NOT_NEGATIVE), "What the posterior adds to the prior's df."
+    )
     prior_scale: float = _option(POSITIVE, "The prior's scale.", 1.0)
-    latent_dim: Any = _option(COUNT, "The size of the latent vector.")
-    network: Any = _option(_one_of("linear", "mlp", "conv"), "The encoder's and decoder's kind.")
-    hidden: Any = _option(COUNT, "The width of the hidden dense layers.")
+    latent_dim: int = _option(COUNT, "The size of the latent vector.")
+    network: str = _option(_one_of("linear", "mlp", "conv"), "The encoder's and decoder's kind.")
+    hidden: int | None = _option(COUNT, "The width of the hidden dense layers.")
     bias: bool = _option(FLAG, "Whether layers have biases.", True)
-    likelihood: Any = _option(_one_of(*LIKELIHOODS), "Default: columns for tables, bernoulli for pixels.")
-    noise_scale: Any = _option(_one_of("learned", otherwise=POSITIVE), "The likelihood's scale, after scaling.")
-    scaling: Any = _option(_one_of("margins", "standard", "pixels", "none"), "How values are scaled for the model.")
+    likelihood: str = _option(_one_of(*LIKELIHOODS), "Default: columns for tables, bernoulli for pixels.")
+    noise_scale: str | float | None = _option(
+        _one_of("learned", otherwise=POSITIVE), "The likelihood's scale, after scaling."
+    )
+    scaling: str = _option(_one_of("margins", "standard", "pixels", "none"), "How values are scaled for the model.")
 
-    elbo: Any = _option(_one_of("mean-field", "trace", "importance"), "The exact KL, a sampled one, or weighted draws.")
-    particles: Any = _option(COUNT, "Samples of z a row and step. Default: 1, or 4 for --elbo importance.")
+    elbo: str = _option(_one_of("mean-field", "trace", "importance"), "The exact KL, a sampled one, or weighted draws.")
+    particles: int = _option(COUNT, "Samples of z a row and step. Default: 1, or 4 for --elbo importance.")
     kl_weight: float = _option(POSITIVE, "The KL's weight in the training objective.", 1.0)
-    warmup: Any = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.")
-    hide: Any = _option(FRACTION, "The share of rows that lose cells at random, as practice for imputing.")
-    jitter: Any = _option(FRACTION, "How far training images are shifted and stretched at random.")
-    batch_size: Any = _option(COUNT, "Rows a step, over all processes.")
-    lr: Any = _option(POSITIVE, "Adam's learning rate.")
-    shape_lr: Any = _option(POSITIVE, "The learning rate of df and of the noise's shape and scale.")
-    decay: Any = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant.")
-    clip_norm: Any = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
-    validation: Any = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
-    patience: Any = _option(WHOLE, "Stop after this many epochs without a better validation loss. 0 never does.")
+    warmup: int = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.")
+    hide: float = _option(FRACTION, "The share of rows that lose cells at random, as practice for imputing.")
+    jitter: float | None = _option(FRACTION, "How far training images are shifted and stretched at random.")
+    batch_size: int = _option(COUNT, "Rows a step, over all processes.")
+    lr: float = _option(POSITIVE, "Adam's learning rate.")
+    shape_lr: float = _option(POSITIVE, "The learning rate of df and of the noise's shape and scale.")
+    decay: int = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant.")
+    clip_norm: float = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
+    validation: float = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
+    patience: int | None = _option(WHOLE, "Stop after this many epochs without a better validation loss. 0 never does.")
     compile: str = _option(_one_of("auto", "on", "off"), "off is plain SVI.step; on compiles the step.", "auto")
     show_data: bool = _option(FLAG, "Whether report.png may show some of your rows or images.", False)
 
@@ -116,15 +122,6 @@ class Config:
             close = difflib.get_close_matches(name, kinds, 1)
             raise TypeError(f"unknown option {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
         return {name: checked(flag(name), kinds[name], value) for name, value in options.items() if value is not None}
-
-    @property
-    def declared(self) -> dict[str, str]:
-        """The kinds that the user gave, by column."""
-        return (self.columns or {}) | dict.fromkeys(self.exclude or (), "carry")
-
-    @property
-    def dialect(self) -> Dialect:
-        return Dialect(*(self[name] for name in Dialect._fields))
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -176,6 +173,15 @@ class Options(TypedDict, total=False):
     vae: type[nn.Module]
 
 
+def declared_kinds(options: Mapping[str, Any]) -> dict[str, str]:
+    """The kinds that the user gave, by column."""
+    return (options.get("columns") or {}) | dict.fromkeys(options.get("exclude") or (), "carry")
+
+
+def dialect_of(options: Mapping[str, Any]) -> Dialect:
+    return Dialect(*map(options.get, Dialect._fields))
+
+
 def help_text(option: Field) -> str:
     return option.metadata["help"] + ("" if option.default is None else f" Default: {option.default}.")
 
@@ -194,7 +200,7 @@ def listing() -> str:
     return "\n".join(lines) + "\n"
 
 
-def checked(name: str, kind: Kind, value: Any) -> Any:
+def checked(name: str, kind: Values, value: Any) -> Any:
     if kind is NAMES:
         return [str(each).strip() for each in ([value] if isinstance(value, (str, int)) else value)]
     if kind is KINDS:

@@ -1,16 +1,19 @@
 """The user's own parts of a model: taken from the options, named in a run folder, and found again."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
+from .. import likelihoods
+from ..blueprint import Blueprint
 from ..families import PAPER_PRIORS, Family, get_family
-from ..likelihoods import LIKELIHOODS, Likelihood
+from ..likelihoods import Likelihood
+from ..tables.blueprint import TableBlueprint
+from ..tables.likelihood import ColumnLikelihood
 from ..vae import VAE
-from .options import Config
 
+LIKELIHOODS = {"columns": ColumnLikelihood} | likelihoods.LIKELIHOODS
 # What a user may replace, by a subclass of these or (but for the VAE) by an instance.
 ROLES: dict[str, type[nn.Module]] = {
     "prior": Family,
@@ -41,33 +44,32 @@ def take_parts(options: dict[str, Any]) -> Parts:
     return parts
 
 
-def settle(config: Config, parts: Parts) -> Config:
-    """Make the config tell the truth about the user's family and likelihood."""
-    part = parts.get("prior")
-    if isinstance(part, Family):
-        if (
-            config.df
-            or config.df_min
-            or config.extra_df
-            or config.prior_scale != 1
-            or config.latent_dim not in (None, part.dim)
-        ):
+def settle(given: dict[str, Any], parts: Parts) -> dict[str, Any]:
+    """The given options, with the names of the user's family and likelihood, and a family instance's size."""
+    if isinstance(part := parts.get("prior"), Family):
+        usual = {"prior_scale": 1, "latent_dim": part.dim, "df": None, "df_min": None, "extra_df": None}
+        if any((given.get(name) or value) != value for name, value in usual.items()):
             raise ValueError(
                 "a family instance has its own latent_dim, df, df_min, extra_df and prior_scale: leave those out"
             )
-        config = replace(config, latent_dim=part.dim)
-    names: dict[str, Any] = {role: class_name(parts[role]) for role in parts.keys() & {"prior", "likelihood"}}
-    return replace(config, **{role: name.rpartition(".")[2].lower() for role, name in names.items()})
+        given = given | {"latent_dim": part.dim}
+    roles = parts.keys() & {"prior", "likelihood"}
+    return given | {role: class_name(parts[role]).rpartition(".")[2].lower() for role in roles}
 
 
-def family_type(config: Config, parts: Parts) -> type[Family]:
-    """The class that the config's family options go to. An instance has had its own."""
-    part = parts.get("prior") or get_family(config.prior)
+def blueprint_for(likelihood: str) -> Blueprint:
+    """The one place that chooses between the two models."""
+    return TableBlueprint() if likelihood == "columns" else Blueprint()
+
+
+def family_type(prior: str, parts: Parts) -> type[Family]:
+    """The class that the family's options go to. An instance has had its own."""
+    part = parts.get("prior") or get_family(prior)
     return part if isinstance(part, type) else Family
 
 
-def likelihood_type(config: Config, parts: Parts) -> type[Likelihood] | Likelihood:
-    return parts.get("likelihood") or LIKELIHOODS[config.likelihood]
+def likelihood_type(likelihood: str, parts: Parts) -> type[Likelihood] | Likelihood:
+    return parts.get("likelihood") or LIKELIHOODS[likelihood]
 
 
 def describe(parts: Parts) -> dict[str, dict[str, Any]]:

@@ -33,8 +33,8 @@ class Stepper:
             model, guide = WeightLatents(self.kl_weight)(model), WeightLatents(self.kl_weight)(guide)
 
         # Not a method, which would tie the rows and the buffers in a cycle that outlives the training.
-        def loss_and_grads(model: Callable, guide: Callable, fetched: Tensor) -> Any:
-            return elbo.loss_and_grads(model, guide, augment(rows.finish(fetched), config, rows.schema))
+        def loss_and_grads(model: Callable, guide: Callable, fetched: Any) -> Any:
+            return elbo.loss_and_grads(model, guide, vae.argument(augment(rows.finish(fetched), config, rows.schema)))
 
         self._parts = model, guide, optimizer, elbo.loss, loss_and_grads
         self._steps: dict[bool, Step] = {}
@@ -65,7 +65,7 @@ class Stepper:
         )
         return svi.step_without_sync
 
-    def _whole(self, fetched: Tensor, fuses: bool) -> Step:
+    def _whole(self, fetched: Any, fuses: bool) -> Step:
         weights = [weight for weight in self.vae.parameters() if weight.requires_grad]
         adam, others = self.optimizer, ([each] for each in (self.elbo.sums, *self.vae.buffers()))
         whole = WholeStep(SVI(*self._parts), fetched, weights, [adam.means, adam.squares, [adam.steps], *others])

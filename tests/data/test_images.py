@@ -19,8 +19,8 @@ from PIL import Image, ImageOps
 from skimage.metrics import structural_similarity
 
 import pyro_tprior as tp
-from pyro_tprior.answers.ssim import ssim
 from pyro_tprior.data import omniglot, read
+from pyro_tprior.inference.ssim import ssim
 from pyro_tprior.networks import ConvDecoder, ConvEncoder
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import saved_parts  # noqa: F401
 from conftest import assert_same_run, python
@@ -15,19 +16,45 @@ import pyro_tprior as tp
 from pyro_tprior.run import record
 from pyro_tprior.run.folder import RunFolder
 
-FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
-every_fixture = pytest.mark.parametrize("fixture", sorted(FORMAT_1.iterdir()), ids=lambda path: path.name)
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+FORMAT_1, FORMAT_2 = FIXTURES / "format-1", FIXTURES / "format-2"
+
+
+def each_of(*formats):
+    paths = [path for folder in formats for path in sorted(folder.iterdir())]
+    return pytest.mark.parametrize("fixture", paths, ids=lambda path: f"{path.parent.name}-{path.name}")
+
+
+every_fixture = each_of(FORMAT_1, FORMAT_2)
 
 
 def input_of(fixture):
     return next(fixture.glob("input.*"))
 
 
+def as_numbers(answer, schema):
+    """Without carried columns, and with each level as its position."""
+    if isinstance(answer, pd.DataFrame):
+        answer = answer.drop(columns=list(schema.carried))
+        for name in answer.columns.intersection(list(schema.levels)):
+            answer[name] = [schema.levels[name].index(str(level)) for level in answer[name]]
+    return np.asarray(answer, float)
+
+
 def assert_answers_as_saved(run, fixture):
     for verb, expected in np.load(fixture / "expected.npz").items():
         if verb in ("encode", "reconstruct"):
-            getattr(run, verb)(input_of(fixture), out="answer.npy")
-            np.testing.assert_allclose(np.load("answer.npy")[: len(expected)], expected, rtol=1e-4, atol=1e-4)
+            answer = as_numbers(getattr(run, verb)(input_of(fixture)), run.schema)
+            np.testing.assert_allclose(answer[: len(expected)], expected, rtol=1e-4, atol=1e-4)
+
+
+@each_of(FORMAT_2)
+def test_format_2_gives_the_same_scores(fixture):
+    run, expected = tp.load(fixture / "run"), np.load(fixture / "expected.npz")
+    rows = np.load(input_of(fixture))["arr_0"] if input_of(fixture).suffix == ".npz" else pd.read_csv(input_of(fixture))
+    np.testing.assert_allclose(run.log_prob(rows[:12], 4000), expected["log_prob"], atol=0.1)
+    if "anomaly_score" in expected:
+        np.testing.assert_allclose(run.anomaly_score(rows[:12]), expected["anomaly_score"], atol=0.01)
 
 
 @every_fixture
@@ -79,7 +106,7 @@ def test_format_1_loads_in_a_new_process_and_gives_the_same_outputs():
     np.testing.assert_allclose(run.log_prob(first / "input.csv", 20_000)[:8], expected["log_prob"], atol=0.1)
 
 
-@every_fixture
+@each_of(FORMAT_1)
 def test_it_scores_without_p_values_until_it_is_resumed(fixture):
     with pytest.warns(UserWarning, match="p_value is empty.*format 1"):
         tp.load(fixture / "run").score(input_of(fixture), 4, out="scores.npy")

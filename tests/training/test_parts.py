@@ -1,5 +1,6 @@
 """The user's own parts train, save, load and resume."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -128,3 +129,16 @@ def test_an_entry_point_brings_a_family_to_the_command_line(tmp_path):
 def test_a_taken_name_is_refused():
     with pytest.raises(ValueError, match="belongs to"):
         tp.register_family("batch-st")(WideT)
+
+
+def test_a_guide_of_ones_own_keeps_the_table_model_and_gets_one_tensor(rows):
+    run = tp.train(rows.round(1), vae=Shifted, epochs=1)
+    batch, _ = run.schema.encode(rows.round(1), torch.device("cpu"))
+    assert isinstance(run.vae, Shifted) and run.config.likelihood == "columns"
+    assert torch.equal(run.vae.argument(batch), torch.cat([batch.cells, batch.below, batch.above], 1))
+    np.testing.assert_array_equal(copy.deepcopy(run).log_prob(rows), run.log_prob(rows))
+    ours, losses = tp.train(rows.round(1), epochs=1, device="cpu").vae, []
+    for x in (batch, run.vae.argument(batch)):
+        pyro.set_rng_seed(0)
+        losses.append(pyro.infer.Trace_ELBO().loss(ours.model, ours.guide, x))
+    assert losses[0] == losses[1]

@@ -39,8 +39,8 @@ torch.save(run.vae.state_dict(), f"weights-{rank}.pt")
 """
 
 DYING = """
-from pyro_tprior.training import pacing
-pacing._MIN_SECONDS = pacing._SPACING = 0
+from pyro_tprior.training import checkpoint_timer
+checkpoint_timer._MIN_SECONDS = checkpoint_timer._SPACING = 0
 block = loop.Trainer._block
 def fatal(trainer, order, epoch):
     if rank == "1" and epoch == 1 and trainer.progress.step:

@@ -15,7 +15,6 @@ import pyro_tprior as tp
 from pyro_tprior.data import read
 from pyro_tprior.training.defaults import resolve
 from pyro_tprior.training.modes import choose_mode
-from pyro_tprior.training.options import Config
 
 
 def test_the_command_fills_a_run_folder(cli):
@@ -227,7 +226,7 @@ def test_a_likelihood_of_ours_acts_the_same_by_class_as_by_name(rows):
 
 @pytest.mark.parametrize("side, latents, epochs", [(64, 25, round(1840 / 21)), (65, 32, round(1420 / 21))])
 def test_large_images_get_more_latents_and_fewer_steps(side, latents, epochs):
-    config = resolve(Config(), read(np.random.default_rng(0).random((1400, side, side)) < 0.1), {})
+    config = resolve({}, read(np.random.default_rng(0).random((1400, side, side)) < 0.1), {})
     assert (config.network, config.latent_dim, config.epochs) == ("conv", latents, epochs)
 
 
@@ -242,7 +241,7 @@ def test_large_images_get_more_latents_and_fewer_steps(side, latents, epochs):
     ],
 )
 def test_auto_fuses_when_the_certain_steps_repay_it(rows, options, mode):
-    config = resolve(Config(**{"batch_size": 10, "patience": 0} | options), read(rows), {})
+    config = resolve({"batch_size": 10, "patience": 0} | options, read(rows), {})
     assert choose_mode(config, tp.train(rows, epochs=1).vae, len(rows)) == mode
 
 

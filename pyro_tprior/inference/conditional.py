@@ -1,0 +1,106 @@
+"""p(unknown cells | known cells): the one computation behind `impute`, `sample(given=)` and `explain`."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from ..batch import Batch
+from ..distributions.noise import seeded
+from ..distributions.summaries import bare, center
+from ..likelihoods import Predictive
+from ..memory import draws_at_once
+from ..vae import VAE
+from .density import weighted
+from .hmc import hmc
+from .traces import log_density, trace
+
+MAX_KEPT = 1024
+_PRIOR_SHARE = 0.25
+_MIN_EFFECTIVE, _CHAINS, _BURN_IN = 32, 32, 6
+
+
+def predictive(vae: VAE, batch: Batch, particles: int, hint: Batch | None = None) -> Predictive:
+    """The distribution of each gap, given its row's observed cells. All rows get the same noise.
+
+    `hint` holds values for the gaps. It does not change the answer, but makes it accurate near them. The particles
+    then get no Hamiltonian steps, which would take them away from there.
+    """
+    sites, weights = _weighted_draws(vae, batch, particles, True, hint)
+    guesses = sites[vae.latent.name]
+    poor = _effective(weights) < (min(_MIN_EFFECTIVE, particles / 4) if hint is None else 0)
+    if particles > MAX_KEPT:
+        sites = _resample(sites, weights, MAX_KEPT, True)
+        weights = weights.new_full((MAX_KEPT, batch.size), 1 / MAX_KEPT)
+    # The chains have a stream of their own, or later noise would depend on whether any row needed them.
+    with seeded(weights.device, int(torch.randint(2**62, ()))):
+        if len(sites) == 1 and poor.any():
+            z, chains = sites[vae.latent.name], min(_CHAINS, len(weights))
+            (starts,) = _resample({"z": z[:, poor]}, weights[:, poor], chains, shared=True).values()
+            walk = _chains(vae, batch.select(poor), starts, guesses[:, poor], shared=True)
+            states = list(islice(walk, _BURN_IN // 2, _BURN_IN))
+            z[:, poor] = torch.cat(states)[torch.arange(len(z)) % (len(states) * chains)]
+            weights[:, poor] = 1 / len(z)
+    return vae.predictive(_cells(vae, batch, sites), weights.unsqueeze(-1))
+
+
+def draws(vae: VAE, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
+    """`count` independent draws of each row's gaps, in blocks of shape (draws, rows, features)."""
+    at_once = 4 * draws_at_once(vae)
+    for start in range(0, count, at_once):
+        cells = _cells(vae, batch, _latents(vae, batch, min(at_once, count - start), min(particles, 4 * at_once)))
+        yield cells.sample() if noise else center(cells)
+
+
+def _latents(vae: VAE, batch: Batch, count: int, particles: int) -> dict[str, Tensor]:
+    proposals, weights = _weighted_draws(vae, batch, max(particles, 4 * count), shared=False)
+    # Few rows may well be drawn from few particles. Many would repeat them.
+    poor = _effective(weights) < max(_MIN_EFFECTIVE, count / 4)
+    sites = _resample(proposals, weights, max(count, _CHAINS), shared=False)
+    if len(sites) == 1 and poor.any():
+        z, guesses = sites[vae.latent.name], proposals[vae.latent.name][:, poor]
+        rounds = _BURN_IN * (3 if batch.size == 1 else 1)
+        z[:, poor] = next(islice(_chains(vae, batch.select(poor), z[:, poor], guesses, False), rounds - 1, None))
+    return {name: values[:count] for name, values in sites.items()}
+
+
+def _weighted_draws(
+    vae: VAE, batch: Batch, particles: int, shared: bool, hint: Batch | None = None
+) -> tuple[dict[str, Tensor], Tensor]:
+    """The latent sites' values and their normalised weights, each with leading shape (particles, rows)."""
+    share = _PRIOR_SHARE if getattr(vae.encoder, "marks_missing", False) else 2 * _PRIOR_SHARE
+    parts = [
+        (log_weights, {name: model.nodes[name]["value"] for name in model.stochastic_nodes})
+        for log_weights, model in weighted(vae, batch, particles, share, shared, hint)
+    ]
+    sites = {name: torch.cat([values[name] for _, values in parts]) for name in parts[0][1]}
+    return sites, torch.cat([log_weights for log_weights, _ in parts]).softmax(0)
+
+
+def _effective(weights: Tensor) -> Tensor:
+    return 1 / weights.square().sum(0)
+
+
+def _resample(sites: dict[str, Tensor], weights: Tensor, count: int, shared: bool) -> dict[str, Tensor]:
+    """Choose particles by weight: evenly spaced if the noise is shared, and otherwise independently."""
+    rows = weights.size(1)
+    points = weights.new_empty(rows, count)
+    points = points.copy_((torch.arange(count) + 0.5) / count) if shared else points.uniform_()
+    chosen = torch.searchsorted(weights.t().cumsum(1).contiguous(), points).clamp_(max=len(weights) - 1).t()
+    return {name: values[chosen, torch.arange(rows, device=chosen.device)] for name, values in sites.items()}
+
+
+def _chains(vae: VAE, batch: Batch, z: Tensor, guesses: Tensor, shared: bool) -> Iterator[Tensor]:
+    from_guide = guesses[: max(1, len(guesses) // 2)]
+    return hmc(lambda z: log_density(_model_at(vae, batch, {vae.latent.name: z})), z, from_guide, shared)
+
+
+def _cells(vae: VAE, batch: Batch, sites: dict[str, Tensor]) -> Any:
+    return bare(_model_at(vae, batch, sites).nodes["x"]["fn"])
+
+
+def _model_at(vae: VAE, batch: Batch, sites: dict[str, Tensor]) -> Any:
+    return trace(vae, poutine.condition(vae.model, sites), batch, len(sites[vae.latent.name]))

@@ -1,0 +1,1 @@
+"""The table model: a margin for each column, and a VAE for how the columns go together."""

@@ -1,0 +1,68 @@
+"""Columns of numbers, whole or not."""
+
+import math
+from dataclasses import asdict
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import tails
+from .kind import ROUNDING, Column, Encoded, Kind, Saved
+from .margin import Margin, MarginFit, decimals_of
+from .scores import ScoreMap
+
+
+class Number(Kind):
+    """The model sees a value's score, which is standard logistic over the training rows."""
+
+    names = ("number", "integer")
+
+    def __init__(self, saved: list[Saved], quantiles: np.ndarray | None = None) -> None:
+        super().__init__(saved)
+        self.margins = [Margin(**{name: value for name, value in each.items() if name != "kind"}) for each in saved]
+        self.scores = ScoreMap(self.margins, quantiles)
+
+    @staticmethod
+    def takes(column: Column) -> bool:
+        return True
+
+    @staticmethod
+    def fit(columns: list[Column]) -> list[Saved]:
+        fits = []
+        for column in columns:
+            decimals = decimals_of(column.values)
+            fits.append(MarginFit(column.values, None if decimals == 0 and column.declared == "number" else decimals))
+        tails.pool([tail for each in fits for tail in each.tails])
+        return [{"kind": "integer" if each.decimals == 0 else "number"} | asdict(each.finish()) for each in fits]
+
+    def encode(self, values: Tensor) -> Encoded:
+        lower, middle, upper, log_jacobian = self.scores.encode(values)
+        return Encoded(middle, log_jacobian, *((middle - lower, upper - middle) if self.scores.has_intervals else ()))
+
+    def decode(self, cells: Tensor, drawn: bool) -> Tensor:
+        return self.scores.decode(cells)
+
+    def refusal(self, index: int, value: float) -> str | None:
+        margin = self.margins[index]
+        if margin.closed and not np.isclose(value, margin.spikes, ROUNDING, 0).any():
+            return f"its values are {', '.join(f'{spike:g}' for spike in margin.spikes)}"
+        if margin.decimals == 0 and value != round(value):
+            return "it holds whole numbers"
+        if margin.low is not None and value < margin.low:
+            return f"it does not go below {margin.low:g}" if margin.low in margin.spikes else "it is never that low"
+        if margin.high is not None and value > margin.high:
+            return f"it does not go above {margin.high:g}" if margin.high in margin.spikes else "it is never that high"
+        return None
+
+    def is_whole(self, index: int) -> bool:
+        return self.margins[index].decimals == 0
+
+    def marginal_surprise(self, values: Tensor) -> Tensor:
+        lower, _, upper, _ = self._uncalibrated.encode(values)
+        return (torch.maximum(lower, -upper).logaddexp(values.new_zeros(())) - math.log(2)).clamp(min=0)
+
+    @cached_property
+    def _uncalibrated(self) -> ScoreMap:
+        return ScoreMap(self.margins)

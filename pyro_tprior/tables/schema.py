@@ -1,0 +1,139 @@
+"""The schema of a table whose columns each have a kind."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..batch import Batch
+from ..data import Dataset, Schema
+from ..data.schema import as_tensor, fitting_columns
+from .kinds import KINDS, Column, Kind
+
+_MIN_HALF_WIDTH = 0.01
+
+
+@dataclass(frozen=True)
+class TableSchema(Schema):
+    """The model sees a row as its numbers' scores, then its categories' classes."""
+
+    kinds: list[dict[str, Any]] = field(default_factory=list)  # What each column's kind has fitted to it.
+    scales_on_device: ClassVar[bool] = False
+
+    @classmethod
+    def fit(cls, data: Dataset, rows: np.ndarray, scaling: str = "margins") -> "TableSchema":
+        columns = [_column(data, index, values) for index, values in enumerate(fitting_columns(data, rows))]
+        chosen = [next(kind for kind in KINDS if kind.takes(column)) for column in columns]
+        fitted = {kind: iter(kind.fit([c for c, its in zip(columns, chosen) if its is kind])) for kind in set(chosen)}
+        return cls(**vars(Schema.fit(data, rows, "none")), kinds=[next(fitted[kind]) for kind in chosen])
+
+    def calibrated(self, quantiles: Tensor) -> "TableSchema":
+        """This schema, with scores relabelled so that a model with these quantiles has the fitted margins."""
+        by_column, twin = np.zeros((self.features, quantiles.size(1))), copy.copy(self)
+        by_column[self.scored_columns] = quantiles.numpy()
+        vars(twin)["groups"] = self._groups(by_column)
+        return twin
+
+    @cached_property
+    def groups(self) -> list[tuple[Kind, np.ndarray]]:
+        """Each kind that the table has, with its columns."""
+        return self._groups(None)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The column that stands at each of the model's positions."""
+        return np.argsort(self._class_counts > 0, kind="stable")
+
+    @cached_property
+    def class_counts(self) -> list[int]:  # type: ignore[override]
+        return self._class_counts[self._class_counts > 0].tolist()
+
+    @property
+    def scored_columns(self) -> np.ndarray:
+        return self.order[: self.numbers]
+
+    def kind(self, index: int) -> str:
+        return self.kinds[index]["kind"]
+
+    def is_whole(self, index: int) -> bool:
+        kind, place = self._places[index]
+        return kind.is_whole(place)
+
+    def refusal(self, index: int, value: float) -> str | None:
+        kind, place = self._places[index]
+        return kind.refusal(place, value)
+
+    def scaler(self, device: torch.device) -> Callable[[Tensor], Batch]:
+        return lambda raw: self.encode(raw.numpy(), device)[0]
+
+    def encode(self, raw: np.ndarray, device: torch.device) -> tuple[Batch, np.ndarray]:
+        values, dtype = as_tensor(raw).double().t(), torch.get_default_dtype()
+        parts, log_jacobian = values.new_zeros(3, *values.shape, dtype=dtype), values.new_zeros(len(raw))
+        has_intervals = False
+        for kind, columns in self.groups:
+            encoded, missing = kind.encode(own := values[columns]), own.isnan()
+            parts[0, columns] = encoded.cells.masked_fill(missing, math.nan).to(dtype)
+            log_jacobian += encoded.log_jacobian.masked_fill(missing, 0.0).sum(0)
+            if encoded.below is not None and encoded.above is not None:
+                parts[1:, columns], has_intervals = torch.stack([encoded.below, encoded.above]).to(dtype), True
+        batch = Batch(parts[0, self.order], *(parts[1:, self.scored_columns] if has_intervals else ()))
+        return batch.map(lambda part: part.t().contiguous().to(device)), log_jacobian.numpy()
+
+    def decode(self, scaled: Tensor, drawn: bool = False) -> np.ndarray:
+        return self._by_kind(self.in_column_order(scaled.cpu().numpy()), lambda kind, cells: kind.decode(cells, drawn))
+
+    def in_column_order(self, cells: np.ndarray) -> np.ndarray:
+        return cells[..., np.argsort(self.order)]
+
+    def least_surprise(self, raw: np.ndarray) -> np.ndarray:
+        return self._by_kind(raw, lambda kind, values: kind.least_surprise(values))
+
+    def marginal_surprise(self, raw: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(raw), 0.0, self._by_kind(raw, lambda kind, values: kind.marginal_surprise(values)))
+
+    def log_margins(self, batch: Batch) -> Tensor:
+        scores = batch.cells[:, : self.numbers]
+        below, above = (_MIN_HALF_WIDTH if s is None else s.clamp(min=_MIN_HALF_WIDTH) for s in batch[1:3])
+        masses = (scores + above).double().sigmoid() - (scores - below).double().sigmoid()
+        return (masses.clamp(min=1e-300) / (below + above)).log().nansum(1)
+
+    def _by_kind(self, rows: np.ndarray, function: Callable[[Kind, Tensor], Tensor]) -> np.ndarray:
+        answers = np.empty(rows.shape)
+        for kind, columns in self.groups:
+            answers[:, columns] = function(kind, torch.from_numpy(rows.T[columns].astype(float))).numpy().T
+        return answers
+
+    def _groups(self, quantiles: np.ndarray | None) -> list[tuple[Kind, np.ndarray]]:
+        groups = []
+        for kind in KINDS:
+            if len(columns := np.flatnonzero([saved["kind"] in kind.names for saved in self.kinds])):
+                own = None if quantiles is None else quantiles[columns]
+                groups.append((kind([self.kinds[index] for index in columns], own), columns))
+        return groups
+
+    @cached_property
+    def _places(self) -> dict[int, tuple[Kind, int]]:
+        """Each column's kind, and its place among that kind's columns."""
+        return {index: (kind, place) for kind, columns in self.groups for place, index in enumerate(columns)}
+
+    @cached_property
+    def _class_counts(self) -> np.ndarray:
+        return np.array(
+            [kind.class_counts[place] for kind, place in map(self._places.__getitem__, range(self.features))]
+        )
+
+
+def _column(data: Dataset, index: int, values: np.ndarray) -> Column:
+    name = data.columns[index] if data.columns else ""
+    if not len(values):  # Its only values fell among the validation rows.
+        value = np.fmax.reduce(data.values[:, index])
+        if np.isnan(value):
+            raise ValueError(f"column {data.column_name(index)} of {data.name} is missing in every row")
+        values = np.array([value], float)
+    return Column(values, len(data.levels.get(name, ())), data.declared.get(name))

@@ -1,0 +1,68 @@
+"""The table model's VAE."""
+
+from functools import cache
+from typing import Any
+
+import pyro
+import torch
+from torch import Tensor
+
+from ..batch import Batch
+from ..vae import VAE
+from .likelihood import ColumnLikelihood
+from .predictive import TablePredictive
+
+
+class TableVAE(VAE):
+    """A VAE on the numbers' scores and the categories' classes.
+
+    Its model and guide take a `Batch`, or one tensor that holds a batch's cells and intervals side by side.
+    """
+
+    likelihood: ColumnLikelihood
+    predictive = TablePredictive
+    always_masks = True  # A constant is a cell that is always missing.
+
+    def argument(self, batch: Batch) -> Any:
+        return batch
+
+    def batch(self, x: Batch | Tensor) -> Batch:
+        if isinstance(x, Batch):
+            return x
+        cells, intervals = x.tensor_split([self.likelihood.features], -1)
+        return Batch(cells, *intervals.chunk(2, -1)) if intervals.size(-1) else Batch(cells)
+
+    def cells(self, x: Batch | Tensor) -> Tensor:
+        return self.batch(x).cells
+
+    def encoder_outputs(self, x: Batch | Tensor) -> Tensor:
+        return super().encoder_outputs(x.cells if isinstance(x, Batch) else x)
+
+    def observe(self, inputs: Tensor, x: Batch | Tensor) -> None:
+        batch = self.batch(x)
+        missing = batch.cells.isnan()
+        cells = self.likelihood(inputs, batch.below, batch.above).mask(~missing)
+        pyro.sample("x", cells.to_event(1), obs=batch.cells.masked_fill(missing, 0.0))
+
+
+class _ExtendedTableVAE(TableVAE):
+    """The table model under a user's subclass or networks, whose code gets one plain tensor."""
+
+    extension: type[VAE]
+
+    def argument(self, batch: Batch) -> Tensor:
+        return torch.cat([part for part in (batch.cells, batch.below, batch.above) if part is not None], -1)
+
+    def __reduce__(self) -> tuple:
+        return _blank, (self.extension,), self.__getstate__()  # `pickle` cannot find a joined class by its name.
+
+
+@cache
+def extended(extension: type[VAE]) -> type[VAE]:
+    """A class with the methods of a user's subclass of `VAE`, and otherwise the table model's."""
+    bases = (_ExtendedTableVAE,) if extension is VAE else (extension, _ExtendedTableVAE)
+    return type(f"{extension.__name__}OfTable", bases, {"extension": extension, "__module__": extension.__module__})
+
+
+def _blank(extension: Any) -> VAE:
+    return object.__new__(extended(extension))

@@ -1,0 +1,176 @@
+"""`check`: holds a model's samples against real rows."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..data import Dataset
+from ..data.dataset import Split
+from ..data.given import column_names
+from ..inference.two_sample import copying, detection, with_gaps_of
+from .model import Model
+from .sample import sample
+
+_MAX_CELLS, _MAX_ROWS, MIN_ROWS = 2**22, 50_000, 20
+_PAIR_COLUMNS = 40
+_ALARM = 1.95  # A distance of this over the root of the rows comes about by chance once in 1,000 times.
+
+
+@dataclass
+class Check:
+    """What `Run.check` returns. Print it for a short table.
+
+    Attributes:
+        real: The real rows as numbers, with each category as the position of its level.
+        samples: The model's rows, in the same form.
+        names: The columns' names.
+        levels: For each category's column, its number of levels.
+        detection: The cross-validated ROC-AUC of a classifier that tells samples from real rows. 0.5 is best.
+        copying: How much nearer the samples lie to training rows than to held-out ones, from 0.5 for no nearer to
+            1 for copies. It is None where the training rows could not be found.
+    """
+
+    real: np.ndarray = field(repr=False)
+    samples: np.ndarray = field(repr=False)
+    names: list[str]
+    levels: dict[int, int]
+    detection: float | None = None
+    copying: float | None = None
+
+    @cached_property
+    def columns(self) -> Any:
+        """A DataFrame with each column's distance from 0 to 1, and its far quantiles in real rows and in samples.
+
+        The distance is Kolmogorov's for a number, and the total variation for a category.
+        """
+        import pandas as pd
+
+        rows = []
+        for index in range(len(self.names)):
+            real, samples = self.observed(index)
+            far = [self.far_level, 1 - self.far_level]
+            is_number = index not in self.levels and len(real)
+            ends = np.quantile(real, far).tolist() + np.quantile(samples, far).tolist() if is_number else [np.nan] * 4
+            rows.append([_distance(real, samples, index in self.levels), ends[0], ends[2], ends[1], ends[3]])
+        headings = ["distance", "low, real", "low, samples", "high, real", "high, samples"]
+        return pd.DataFrame(rows, pd.Index(self.names), headings)
+
+    @property
+    def worst(self) -> str:
+        """The name of the column whose samples are furthest from its real cells."""
+        return self.columns.distance.idxmax()
+
+    @property
+    def far_level(self) -> float:
+        """The tail probability at which quantiles are compared: 0.1% if ten real rows lie beyond that."""
+        return next((level for level in (0.001, 0.01) if level * len(self.real) >= 10), 0.05)
+
+    @cached_property
+    def correlations(self) -> np.ndarray:
+        """Each pair's rank correlation, in real rows and in samples. A category counts as its commonest level."""
+        return np.stack([_pairs(np.corrcoef, ranks) for ranks in self._ranks], 1)
+
+    @cached_property
+    def tail_dependence(self) -> np.ndarray:
+        """For each pair of numbers and each side, how often both are extreme if one is: real, then in samples."""
+        numbers = [index for index in range(self._ranks[0].shape[1]) if index not in self.levels]
+        level = self.joint_level
+
+        def together(beyond: np.ndarray) -> np.ndarray:
+            return _pairs(lambda flags: flags @ flags.T / (level * len(beyond)), beyond[:, numbers].astype(float))
+
+        return np.stack([np.append(together(ranks < level), together(ranks > 1 - level)) for ranks in self._ranks], 1)
+
+    @property
+    def joint_level(self) -> float:
+        return 0.01 if len(self.real) >= 2500 else 0.05
+
+    def observed(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """One column's real cells, less its gaps, and its sampled ones."""
+        return self.real[~np.isnan(self.real[:, index]), index], self.samples[:, index]
+
+    def __str__(self) -> str:
+        shown = self.columns.sort_values("distance", ascending=False, kind="stable")[:10]
+        lines = [
+            f"{len(self.samples):,} samples against {len(self.real):,} real rows. Low and high are the "
+            f"{100 * self.far_level:g}% and {100 - 100 * self.far_level:g}% quantiles.",
+            shown.to_string(float_format="{:.4g}".format, na_rep="", formatters={"distance": "{:.3f}".format}),
+        ]
+        if len(self.correlations):
+            error = np.abs(np.diff(self.correlations)).mean()
+            lines.append(f"Pairs:     rank correlations differ by {error:.3f} on average")
+        if len(self.tail_dependence):
+            real, samples = self.tail_dependence.mean(0)
+            lines.append(f"Tails:     dependence {real:.3f} in real rows, {samples:.3f} in samples")
+        if self.detection is not None:
+            lines.append(f"Detection: AUC {self.detection:.3f} (0.5: samples pass for real rows; 1: none does)")
+        if self.copying is not None:
+            lines.append(
+                f"Copying:   {self.copying:.0%} (50%: no nearer to training rows than to others; 100%: copies)"
+            )
+        return "\n".join([*lines, self._verdict()])
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _verdict(self) -> str:
+        index, distance = self.names.index(self.worst), self.columns.distance.max()
+        real, samples = self.observed(index)
+        shares = np.unique(real, return_counts=True)[1] / len(real)
+        level_noise = 0.4 * np.sqrt(shares).sum() - 1 if index in self.levels else 0.0
+        by_chance = (_ALARM + max(0.0, level_noise)) * (1 / len(real) + 1 / len(samples)) ** 0.5
+        meaning = "no more than chance would explain" if distance < by_chance else "more than chance would explain"
+        return (
+            f"The worst column is {self.worst!r}: {distance:.1%} of its samples are out of place, which is {meaning}."
+        )
+
+    @cached_property
+    def _ranks(self) -> list[np.ndarray]:
+        """Ranks from 0 to 1, for the first columns. Samples get the real rows' gaps, and a gap gets the middle rank."""
+        import pandas as pd
+
+        tables = [rows[:, :_PAIR_COLUMNS].copy() for rows in (self.real, with_gaps_of(self.real, self.samples))]
+        for index in self.levels.keys() & range(_PAIR_COLUMNS):
+            commonest = np.bincount(self.samples[:, index].astype(int)).argmax()
+            for rows in tables:
+                rows[:, index] = rows[:, index] == commonest
+        ranks = [(pd.DataFrame(rows).rank().to_numpy(), (~np.isnan(rows)).sum(0)) for rows in tables]
+        return [np.nan_to_num((rank - 0.5) / count.clip(1), nan=0.5) for rank, count in ranks]
+
+
+def check(model: Model, data: Dataset, own: tuple[Dataset, Split] | None) -> Check:
+    """The whole check. `own` is the training data with its split, if it could be found."""
+    result = side_by_side(model, data)
+    result.detection = detection(result.real, result.samples, result.levels)
+    if own:
+        training, held_out = (model.schema.as_numbers(own[0].values[np.sort(rows[:_MAX_ROWS])]) for rows in own[1])
+        result.copying = copying(result.samples, training.numpy(), held_out.numpy(), result.levels)
+    return result
+
+
+def side_by_side(model: Model, data: Dataset) -> Check:
+    """Samples beside these rows or, if they are many, beside a random part of them."""
+    if len(data) < MIN_ROWS:
+        raise ValueError(f"a check needs at least {MIN_ROWS} real rows, and {data.name} has {len(data)}")
+    schema, most = model.schema, max(200, min(_MAX_ROWS, _MAX_CELLS // model.schema.features))
+    real = schema.check(data).as_numbers(data.values[np.sort(np.random.default_rng(0).permutation(len(data))[:most])])
+    samples = schema.as_numbers(sample(model, min(most, 5 * len(real) + 1000)).values)
+    return Check(real.numpy(), samples.numpy(), column_names(schema), schema.level_counts)
+
+
+def _distance(real: np.ndarray, samples: np.ndarray, is_category: bool) -> float:
+    if not len(real):
+        return 0.0
+    # Rounded, so that one value in float32 and in float64 is the same value.
+    real, samples = (np.sort(cells.clip(-1e38, 1e38).astype(np.float32)) for cells in (real, samples))
+    points = np.union1d(real, samples)
+    gaps = real.searchsorted(points, "right") / len(real) - samples.searchsorted(points, "right") / len(samples)
+    return float(np.abs(np.diff(gaps, prepend=0)).sum() / 2 if is_category else np.abs(gaps).max())
+
+
+def _pairs(measure: Any, rows: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        matrix = np.atleast_2d(measure(rows.T))
+    return np.nan_to_num(matrix[np.triu_indices(rows.shape[1], 1)])

@@ -1,0 +1,22 @@
+"""`reconstruct`: the centre of p(x | z), at the centre of q(z | x)."""
+
+from torch import Tensor
+
+from ..batch import Batch
+from ..data import Dataset
+from ..data.io.result import Result
+from ..distributions.summaries import center
+from ..inference.traces import trace
+from ..vae import VAE
+from .model import Model
+
+
+def reconstruct(model: Model, data: Dataset) -> Result:
+    return model.as_rows(model.map(data, 1, lambda block: block.schema.decode(rebuilt(model.vae, block.batch))), data)
+
+
+def rebuilt(vae: VAE, batch: Batch) -> Tensor:
+    guide = trace(vae, vae.guide, batch)
+    site = guide.nodes[vae.latent.name]
+    site["value"] = center(site["fn"])
+    return center(trace(vae, vae.model, batch, replaying=guide).nodes["x"]["fn"])

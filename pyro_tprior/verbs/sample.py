@@ -1,0 +1,73 @@
+"""`sample`: new rows, from the whole model or given some of their cells."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyro
+from pyro import poutine
+from torch import Tensor
+
+from ..data import Dataset
+from ..data.dataset import spool
+from ..data.given import column_names, given_row
+from ..data.io.result import Result
+from ..distributions.summaries import center
+from ..inference import conditional
+from ..inference.traces import trace
+from ..memory import rows_at_once
+from .explain import explain
+from .model import Model
+
+_GIVEN_PARTICLES = 8192
+_IMPOSSIBLE = math.log(1e8)
+
+
+def sample(model: Model, count: int, noise: bool = True, seed: int = 0) -> Result:
+    with model.evaluating(seed):
+        return model.new_rows(spool(model.schema.decode(cells, noise) for cells in new_cells(model, count, noise)))
+
+
+def sample_given(
+    model: Model, count: int, given: Mapping[Any, Any], training_rows: int, noise: bool, seed: int
+) -> Result:
+    row = given_row(model.schema, given)
+    _check_support(model, row, training_rows)
+    with model.evaluating(seed):
+        draws = conditional.draws(model.vae, model.block(row).batch, count, _GIVEN_PARTICLES, noise)
+        blocks = (model.schema.decode(cells[:, 0], noise) for cells in draws)
+        return model.new_rows(spool(np.where(np.isnan(row), block, row) for block in blocks))
+
+
+def new_cells(model: Model, count: int, noise: bool = True) -> Iterator[Tensor]:
+    """Blocks of new rows in the model's units. Without `noise`, the centre of p(x | z) stands for a draw from it."""
+    vae, rows = model.vae, rows_at_once(model.vae)
+    for start in range(0, count, rows):
+        site = trace(vae, poutine.uncondition(vae.model), model.blank(min(rows, count - start))).nodes["x"]
+        yield site["value"] if noise else center(site["fn"])
+
+
+def prior_draws(model: Model, count: int) -> np.ndarray:
+    with model.evaluating(), pyro.plate("draws", count):
+        return pyro.sample("z", model.vae.prior()).cpu().numpy()
+
+
+def _check_support(model: Model, row: np.ndarray, training_rows: int) -> None:
+    """Refuse given cells that are impossible, by themselves or beside each other, and warn of very rare ones."""
+    several, margins = np.count_nonzero(~np.isnan(row)) > 1, model.schema.marginal_surprise(row)
+    alone = together = np.zeros(row.shape[1]) if margins is None else margins[0]
+    if several or margins is None:
+        condition = Dataset("the condition", row, row.shape[1:])
+        together = np.nan_to_num(explain(model, condition, conditional.MAX_KEPT).values[0])
+    is_rare_alone = alone.max() > math.log(2 * training_rows)
+    surprises = alone if is_rare_alone else together
+    index, nats = int(surprises.argmax()), surprises.max()
+    others = " beside the other given cells" if several and not is_rare_alone else ""
+    name = column_names(model.schema)[index]
+    chance = f"the model gives so extreme a value of {name!r}{others} a chance of about {math.exp(-nats):.0e}"
+    if alone.max() > _IMPOSSIBLE or together.max() > 2 * _IMPOSSIBLE:  # The second is an estimate that errs high.
+        raise ValueError(f"{chance}, which is next to no support: it cannot say what such rows look like")
+    if nats > math.log(2 * training_rows):
+        warnings.warn(f"{chance}, which is less than one training row: these rows are extrapolated", stacklevel=4)
