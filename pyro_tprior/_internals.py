@@ -1,32 +1,43 @@
-"""Every call to a private part of torch or Pyro. tests/test_internals.py pins what each one does."""
+"""Every call to a private part of torch or Pyro. tests/test_internals.py pins what each one does.
+
+Importing this module needs none of them. If one that replaying needs is gone, `missing` says so and steps run plainly.
+"""
 
 import logging
 import math
+import pkgutil
+import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from operator import attrgetter
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import pyro
 import torch
-from pyro.infer import Trace_ELBO, TraceMeanField_ELBO
+from pyro.infer import Trace_ELBO
 from pyro.infer.autoguide import AutoContinuous, AutoGuide, AutoNormal
 from pyro.optim.dct_adam import DCTAdam
 from pyro.poutine.guide import GuideMessenger
-from pyro.poutine.runtime import _PYRO_STACK
 from torch import Tensor, nn
 from torch.distributions import biject_to
 from torch.distributions.constraints import Constraint
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
-from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
-flatten = _pytree.tree_flatten
-unflatten = _pytree.tree_unflatten
+_not_found: list[str] = []
+
+
+def _find(name: str, default: Any = None) -> Any:
+    """What a dotted name stands for or, if it is gone, `default` or a placeholder that equals nothing else."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        _not_found.append(name.replace(":", "."))
+        return default or object()
+
 
 _SCRATCH = (
     (AutoGuide, ("plates", "prototype_trace")),  # The prototype is large, and fixed once the parameters exist.
@@ -44,16 +55,19 @@ READS_LENGTHS = frozenset(
     {"_pack_padded_sequence", "_pad_packed_sequence", "rnn_tanh", "rnn_relu", "lstm", "gru", "tensor_split", "ctc_loss"}
 )
 # Operators that torch's checks use, and one view that its schema does not admit to.
-is_all_true = torch.ops.aten._is_all_true.default
-check_factorisation = torch.ops.aten._linalg_check_errors.default
-read_scalar = torch.ops.aten._local_scalar_dense.default
-unsafe_view = torch.ops.aten._unsafe_view.default
-convert = torch.ops.aten._to_copy.default
-draw_gamma = torch.ops.aten._standard_gamma.default
-adam_kernel = torch.ops.aten._fused_adam_.tensor_lr
-add_each = torch._foreach_add_
-zero_each = torch._foreach_zero_
+is_all_true = _find("torch:ops.aten._is_all_true.default")
+check_factorisation = _find("torch:ops.aten._linalg_check_errors.default")
+read_scalar = _find("torch:ops.aten._local_scalar_dense.default")
+unsafe_view = _find("torch:ops.aten._unsafe_view.default")
+convert = _find("torch:ops.aten._to_copy.default")
+draw_gamma = _find("torch:ops.aten._standard_gamma.default")
+adam_kernel = _find("torch:ops.aten._fused_adam_.tensor_lr")
+add_each = _find("torch:_foreach_add_")
+zero_each = _find("torch:_foreach_zero_")
+flatten = _find("torch.utils._pytree:tree_flatten")
+_DispatchMode: Any = _find("torch.utils._python_dispatch:TorchDispatchMode", default=ExitStack)
 
+_compiling = threading.Lock()
 _INDUCTOR_ON_CPU: dict[str, Any] = {
     "compile_threads": 2,
     "cpp_wrapper": False,
@@ -63,12 +77,29 @@ _INDUCTOR_ON_CPU: dict[str, Any] = {
 }
 
 
+@cache
+def missing() -> str | None:
+    """A private name that recording or replaying needs and that the installed torch or Pyro lacks, if there is one."""
+    weight, op = torch.zeros(1, device="cpu"), torch.ops.aten.exp_.default
+    options = {"lr": 0.0, "betas": (0.0, 0.0), "eps": 1.0, "weight_decay": 1.0, "maximize": True}
+    try:
+        settings(), global_module_hooks(), gradient_hooks(weight), bindings(op), unwrapped(op), _may_write(op)
+        with below_autograd(), without_overrides():
+            for decoupled in (False, True):
+                _adam_kernel(decoupled)
+                members = [(weight, weight.clone(), weight.clone(), weight.clone(), 1)]
+                unfused_adam(members, options | {"decoupled_weight_decay": decoupled}, is_clipped=decoupled)
+    except AttributeError as error:
+        return error.name
+    return next(iter(_not_found), None)
+
+
 # Pyro
 
 
 def handlers() -> list[Any]:
     """The effect handlers that are active now."""
-    return _PYRO_STACK
+    return pyro.poutine.runtime._PYRO_STACK
 
 
 def stored(name: str) -> Tensor | None:
@@ -126,7 +157,7 @@ def reads_subsample_notes(optim: Any, param: Tensor) -> bool:
 
 def samples_missing_kls(code: CodeType) -> bool:
     """Whether this is where `TraceMeanField_ELBO` asks for a KL, and samples it if there is none."""
-    return code is TraceMeanField_ELBO._differentiable_loss_particle.__code__
+    return code.co_qualname == "TraceMeanField_ELBO._differentiable_loss_particle"
 
 
 def warns_if_not_finite(module: str, function: str) -> bool:
@@ -175,8 +206,11 @@ def lists_pandas_views(value: Any) -> bool:
 # torch
 
 
-class OperatorMode(TorchDispatchMode):
-    """While active, sends every torch operator, backward ones too, through `call`."""
+class OperatorMode(_DispatchMode):
+    """While active, sends every torch operator, backward ones too, through `call`.
+
+    If torch's dispatch modes are gone, entering it does nothing.
+    """
 
     def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
         raise NotImplementedError
@@ -191,7 +225,10 @@ class OperatorMode(TorchDispatchMode):
 
 def is_intercepted() -> bool:
     """Whether something must see each operator: a mode, such as a recorder, or one of `torch.func`'s transforms."""
-    return bool(torch._C._len_torch_dispatch_stack()) or torch._C._are_functorch_transforms_active()
+    try:
+        return bool(torch._C._len_torch_dispatch_stack()) or torch._C._are_functorch_transforms_active()
+    except AttributeError:
+        return True
 
 
 def written_arguments(op: Any, args: tuple, kwargs: dict, kind: type = Tensor) -> list[Any]:
@@ -249,32 +286,20 @@ def global_module_hooks() -> list[dict]:
 
 
 def has_step_hooks(optimizer: Any) -> bool:
-    own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
-
-
-@contextmanager
-def watch_training_flags() -> Iterator[dict[nn.Module, bool]]:
-    """Collect each module whose `training` flag is read, with the value it had."""
-    seen: dict[nn.Module, bool] = {}
-
-    def read(module: nn.Module) -> bool:
-        seen.setdefault(module, vars(module)["training"])
-        return vars(module)["training"]
-
-    def write(module: nn.Module, value: bool) -> None:
-        vars(module)["training"] = value
-
-    nn.Module.training = property(read, write)  # type: ignore[assignment]
-    try:
-        yield seen
-    finally:
-        del nn.Module.training
+    """Whether torch runs a hook around this optimiser's step. It is true too if that cannot be told."""
+    own, shared = vars(optimizer), vars(sys.modules["torch.optim.optimizer"])
+    return bool(
+        own.get("_optimizer_step_pre_hooks", True)
+        or own.get("_optimizer_step_post_hooks", True)
+        or shared.get("_global_optimizer_pre_hooks", True)
+        or shared.get("_global_optimizer_post_hooks", True)
+    )
 
 
 def has_hooks(module: nn.Module) -> bool:
-    hooks = (module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks)
-    return any(hooks)
+    """Whether a module has a hook of its own. It is true too if that cannot be told."""
+    names = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    return any(getattr(module, name, True) for name in names)
 
 
 def below_autograd() -> AbstractContextManager:
@@ -297,35 +322,57 @@ def inductor(
     options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
     if on_cpu:
         options |= _INDUCTOR_ON_CPU | {"cpp.threads": torch.get_num_threads()}  # So that the cache's key has it.
-    # They name each operator that is called through the dispatcher, and each graph that the cache does not take.
-    calls, saves = (logging.getLogger(f"torch._inductor.{name}") for name in ("ir", "standalone_compile"))
-    with warnings.catch_warnings(), patch.object(calls, "disabled", True), patch.object(saves, "disabled", True):
-        warnings.simplefilter("ignore")
+    with _compiling, quietly(), ExitStack() as undo:
         from torch._inductor import standalone_compile
         from torch._inductor.codecache import CppPythonBindingsCodeCache as Kernels
+        from torch._inductor.codegen.cpp import CppKernelProxy
 
-        def start_building(*args: Any, start: Callable = Kernels.load_pybinding_async, **kwargs: Any) -> Callable:
+        def start_building(start: Callable, *args: Any, **kwargs: Any) -> Callable:
             finish = start(*args, **kwargs)
             return lambda: around_kernel(finish())
 
-        with patch.object(Kernels, "load_pybinding_async", start_building), _storing_only_tails():
-            patches = {"config_patches": options}
-            return standalone_compile(graph, list(inputs), dynamic_shapes="from_example_inputs", options=patches)
+        undo.enter_context(_wrapped_in_this_thread(Kernels, "load_pybinding_async", start_building))
+        if torch.__version__ < (2, 13):  # type: ignore[operator]
+            undo.enter_context(
+                _wrapped_in_this_thread(CppKernelProxy, "aggregate_reduction_buffers", _store_only_tails)
+            )
+        # These log each operator that is called through the dispatcher, and each graph that the cache does not take.
+        for name in ("ir", "standalone_compile"):
+            log = logging.getLogger(f"torch._inductor.{name}")
+            undo.enter_context(_wrapped_in_this_thread(log, "handle", lambda *_: None))
+        patches = {"config_patches": options}
+        return standalone_compile(graph, list(inputs), dynamic_shapes="from_example_inputs", options=patches)
 
 
-def _storing_only_tails() -> AbstractContextManager:
+def _store_only_tails(aggregate: Callable, proxy: Any, has_tail: bool, tiled: Any) -> None:
     """Before torch 2.13, a sum that was two loops inside a vectorised one stored a whole vector past its tensor."""
-    from torch._inductor.codegen.cpp import CppKernelProxy
+    is_outer = len(proxy.kernels) == 2 and not tiled.is_reduction
+    aggregate(proxy, has_tail or (is_outer and any(loop.is_reduction for loop in proxy.loop_nest.loops)), tiled)
 
-    if torch.__version__ >= (2, 13):  # type: ignore[operator]
-        return nullcontext()
-    aggregate = CppKernelProxy.aggregate_reduction_buffers
 
-    def mended(proxy: Any, has_tail: bool, tiled: Any) -> None:
-        is_outer = len(proxy.kernels) == 2 and not tiled.is_reduction
-        aggregate(proxy, has_tail or (is_outer and any(loop.is_reduction for loop in proxy.loop_nest.loops)), tiled)
+def _wrapped_in_this_thread(owner: Any, name: str, wrapper: Callable) -> AbstractContextManager:
+    """Send this thread's calls of a method to `wrapper`, which gets the method first. Other threads see no change."""
+    method, thread = getattr(owner, name), threading.get_ident()
 
-    return patch.object(CppKernelProxy, "aggregate_reduction_buffers", mended)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(method, *args, **kwargs) if threading.get_ident() == thread else method(*args, **kwargs)
+
+    return patch.object(owner, name, call)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Ignore this thread's warnings. `warnings.catch_warnings` would swap the filters of every thread."""
+    threads = {threading.get_ident()}
+    rule: Any = "ignore", SimpleNamespace(match=lambda _: threading.get_ident() in threads), Warning, None, 0
+    filters: Any = warnings.filters
+    filters.insert(0, rule)
+    try:
+        yield
+    finally:
+        threads.clear()  # Another thread may have copied the filters meanwhile.
+        with suppress(ValueError):
+            filters.remove(rule)
 
 
 def in_memory(tensor: Tensor) -> Tensor:
@@ -333,21 +380,30 @@ def in_memory(tensor: Tensor) -> Tensor:
     return tensor.as_strided(tensor.shape, tensor.stride())
 
 
-def has_amx() -> bool:
-    return torch.cpu._is_amx_tile_supported()
+def laid_out(tensor: Tensor) -> Tensor:
+    """A tensor that Inductor writes to memory row by row."""
+    return in_memory(tensor.contiguous())
 
 
-def set_product_precision(precision: str) -> str:
-    """Set `torch.backends.mkldnn.matmul.fp32_precision`, without its Python layers, and give the old value."""
-    before = torch._C._get_fp32_precision_getter("mkldnn", "matmul")
-    torch._C._set_fp32_precision_setter("mkldnn", "matmul", precision)
-    return before
+@cache
+def onednn_linear() -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:
+    """`functional.linear` through oneDNN, without autograd, on the CPUs where that is quicker than torch's default."""
+    try:
+        if torch.backends.cpu.get_cpu_capability() != "AVX512" or torch.cpu._is_amx_tile_supported():
+            return None
+        linear = unwrapped(torch.ops.mkldnn._linear_pointwise.default)
+    except AttributeError:
+        return None
+    return lambda x, weight, bias: linear(x, weight, bias, "none", [], "")
 
 
 def fused_adam(members: Sequence[tuple], options: dict[str, Any], divisor: Tensor | None = None) -> None:
     """torch's fused Adam kernel, on (weight, gradient, first moment, second moment, step's number) tuples."""
     weights, grads, means, squares, steps = zip(*members)
-    kernel = torch._fused_adamw_ if options.get("decoupled_weight_decay") else torch._fused_adam_
+    try:
+        kernel = _adam_kernel(options.get("decoupled_weight_decay", False))
+    except AttributeError:
+        kernel = elementwise_adam
     kernel(
         weights,
         grads,
@@ -364,6 +420,25 @@ def fused_adam(members: Sequence[tuple], options: dict[str, Any], divisor: Tenso
         maximize=options.get("maximize", False),
         grad_scale=divisor,
     )
+
+
+def _adam_kernel(is_decoupled: bool) -> Callable:
+    return torch._fused_adamw_ if is_decoupled else torch._fused_adam_
+
+
+def elementwise_adam(*lists: list[Tensor], lr: Any, beta1: float, beta2: float, eps: float, **options: Any) -> None:
+    """torch's fused Adam kernel in public operators, for weights that have all taken the same number of steps."""
+    if options.get("weight_decay") or options.get("maximize"):
+        raise NotImplementedError("weight decay and maximising need torch's fused Adam kernel")
+    weights, grads, means, squares, _, steps = lists
+    count, divisor, dtype = steps[0].double(), options.get("grad_scale"), weights[0].dtype
+    size, boost = in_memory((lr / (1 - beta1**count)).to(dtype)), in_memory((1 - beta2**count).rsqrt().to(dtype))
+    shrink = 1 if divisor is None else in_memory(divisor.reciprocal())
+    for weight, grad, mean, square in zip(weights, grads, means, squares):
+        grad = grad * shrink
+        mean.add_((1 - beta1) * (grad - mean))
+        square.mul_(beta2).add_((1 - beta2) * grad * grad)
+        weight.sub_(size * mean / (square.sqrt() * boost + eps))
 
 
 def unfused_adam(members: Sequence[tuple], options: dict[str, Any], is_clipped: bool) -> None:

@@ -1,11 +1,15 @@
 """Pins the private parts of torch and Pyro that the library relies on, so that an upgrade fails here first."""
 
 import re
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyro
 import pytest
 import torch
+from conftest import python
 from torch import nn
 
 from pyro_tprior import _internals as internals
@@ -45,13 +49,6 @@ def test_batch_norms_hidden_writes_are_known():
     assert set(written) == set(norm.buffers())
 
 
-def test_training_flags_are_watched_only_for_a_while():
-    dropout = nn.Dropout()
-    with internals.watch_training_flags() as seen:
-        nn.Sequential(nn.Tanh(), dropout)(torch.ones(1))
-    assert seen == {dropout: True} and "training" not in vars(nn.Module)
-
-
 def test_hooks_are_found():
     layer = nn.Linear(1, 1)
     assert not internals.has_hooks(layer)
@@ -59,8 +56,11 @@ def test_hooks_are_found():
     assert internals.has_hooks(layer)
 
 
+@pytest.mark.parametrize("has_kernel", [True, False])
 @pytest.mark.parametrize("rate", [0.1, torch.tensor(0.1)])
-def test_fused_adam_with_a_divisor_equals_torchs_with_clipping(rate):
+def test_fused_adam_with_a_divisor_equals_torchs_with_clipping(rate, has_kernel, monkeypatch):
+    if not has_kernel:
+        monkeypatch.delattr(torch, "_fused_adam_")
     ours, mean, square = torch.ones(5), torch.zeros(5), torch.zeros(5)
     theirs = torch.ones(5, requires_grad=True)
     adam = torch.optim.Adam([theirs], lr=0.1)
@@ -72,12 +72,6 @@ def test_fused_adam_with_a_divisor_equals_torchs_with_clipping(rate):
         member = ours, grad, mean, square, torch.tensor(step + 1.0)
         internals.fused_adam([member], adam.param_groups[0] | {"lr": rate}, grad.norm().clamp(min=1))
     torch.testing.assert_close(ours, theirs.detach())
-
-
-def test_the_precision_of_products_is_torchs_setting():
-    before = internals.set_product_precision("bf16")
-    assert torch.backends.mkldnn.matmul.fp32_precision == "bf16"
-    assert internals.set_product_precision(before) == "bf16" != torch.backends.mkldnn.matmul.fp32_precision
 
 
 def test_out_variants():
@@ -135,3 +129,67 @@ def test_a_plate_leaves_its_subsample_for_the_optimiser():
         pyro.param("a", torch.zeros(4), event_dim=0)
     assert internals.reads_subsample_notes(pyro.optim.DCTAdam({}), internals.stored("a"))
     assert not internals.reads_subsample_notes(pyro.optim.Adam({}), internals.stored("a"))
+
+
+def test_nothing_is_missing():
+    assert internals.missing() is None
+
+
+@pytest.mark.parametrize(
+    "name", ["_C._AutoDispatchBelowADInplaceOrView", "_C._nn", "_foreach_lerp_", "_fused_adamw_", "_fused_adam_"]
+)
+def test_a_missing_name_is_named(name, monkeypatch):
+    monkeypatch.delattr(f"torch.{name}")
+    assert internals.missing.__wrapped__() == name.rpartition(".")[2]
+
+
+WITHOUT_PRIVATE_NAMES = """
+import warnings
+import numpy as np, pyro, torch
+
+del torch._foreach_add_, torch._foreach_zero_, torch._fused_adam_, torch.cpu._is_amx_tile_supported
+del torch.utils._python_dispatch.TorchDispatchMode, torch._C._AutoDispatchBelowADInplaceOrView
+del torch._C._len_torch_dispatch_stack
+look_up = type(torch.ops.aten).__getattr__
+type(torch.ops.aten).__getattr__ = lambda space, name: look_up(space, name.replace("_is_all_true", "renamed"))
+vars(torch.ops.aten).pop("_is_all_true", None)
+
+import pyro_tprior as tp
+
+rows = np.random.default_rng(0).normal(size=(150, 4))
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    run = tp.train(rows, epochs=3, batch_size=8)
+print(*(each.message for each in caught))
+plain = tp.train(rows, epochs=3, batch_size=8, compile="off")
+assert all(map(torch.equal, run.vae.parameters(), plain.vae.parameters()))
+rows[0, 0] = np.nan
+answers = [run.impute(rows), run.score(rows), run.sample(5), *(run.log_prob(rows[1:2]) for _ in range(4))]
+assert all(np.isfinite(np.asarray(answer)).all() for answer in answers)
+"""
+
+
+def test_renamed_private_names_cost_only_the_fast_path():
+    assert "runs steps as plain SVI, because replaying needs" in python("-c", WITHOUT_PRIVATE_NAMES).stdout
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_the_quiet_thread_loses_its_warnings():
+    before = list(warnings.filters)
+    with internals.quietly(), ThreadPoolExecutor(1) as other:
+        warnings.warn("ours", stacklevel=1)
+        assert isinstance(other.submit(warnings.warn, "theirs").exception(), UserWarning)
+    assert warnings.filters == before
+
+
+def test_a_wrapped_method_is_unchanged_for_other_threads():
+    class Thing:
+        def thread(self):
+            return threading.get_ident()
+
+    original = Thing.thread
+    with internals._wrapped_in_this_thread(Thing, "thread", lambda method, thing: -method(thing)):
+        assert Thing().thread() == -threading.get_ident()
+        with ThreadPoolExecutor(1) as other:
+            assert other.submit(Thing().thread).result() > 0
+    assert Thing.thread is original

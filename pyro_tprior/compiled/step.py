@@ -14,25 +14,25 @@ from torch import Tensor
 
 from ..distributions.tridiagonal import for_a_compiler
 from .backends import replay
-from .backends.buffered import is_operator
+from .trace.batches import Batch, form_of, tensors_of, with_tensors
 from .trace.checkpoint import Checkpoint, are_close
 from .trace.graph import Graph, Node, substitute
-from .trace.guards import NotStaticError
+from .trace.guards import NotStaticError, require_internals
 from .trace.recording import record
-from .trace.simplify import base, simplified
+from .trace.simplify import base, is_operator, simplified
 
-Step = Callable[[Tensor], Any]
+Step = Callable[[Batch], Any]
 Outcome = tuple[Tensor, list[list[Tensor]]]
 
 
 class WholeStep:
     """Stands in for `svi.step`, on CPU batches like `batch`. Raises `NotStaticError` if it cannot.
 
-    Nothing is checked after construction, so the program must read no Python state that changes.
+    A step checks only its batch's shapes and dtypes, so the program must read no Python state that changes.
 
     Args:
         svi: Its optimiser has `apply_gradients`.
-        batch: The step is tried on it, and then taken back.
+        batch: A tensor, or a NamedTuple of tensors and None. The step is tried on it, and then taken back.
         weights: The parameters that the step trains.
         state: The other tensors that it may change, in groups of like size. A replay must leave these as a plain
             step does. The weights are no test: Adam moves one by the whole rate on a gradient that is only rounding.
@@ -41,7 +41,8 @@ class WholeStep:
         traced: Takes a step on a batch.
     """
 
-    def __init__(self, svi: SVI, batch: Tensor, weights: Sequence[Tensor], state: Sequence[Sequence[Tensor]]) -> None:
+    def __init__(self, svi: SVI, batch: Batch, weights: Sequence[Tensor], state: Sequence[Sequence[Tensor]]) -> None:
+        require_internals()
         self._svi, self._batch, self._weights, self._state = svi, batch, weights, state
         self._expected = self._outcome(svi.step)
         try:
@@ -54,7 +55,7 @@ class WholeStep:
         with for_a_compiler():
             graph = self._graph(folds=False)
         with self._taking_back():
-            step = replay.fused_on_cpu(graph, [self._batch])
+            step = replay.fused_on_cpu(graph, tensors_of(self._batch))
         return self._checked(step)
 
     def _graph(self, folds: bool) -> Graph:
@@ -62,7 +63,7 @@ class WholeStep:
 
         def gradients(stand_ins: list[Tensor]) -> float:
             with poutine.trace(param_only=True):
-                self._svi.loss_and_grads(self._svi.model, self._svi.guide, *stand_ins)
+                self._svi.loss_and_grads(self._svi.model, self._svi.guide, with_tensors(self._batch, stand_ins))
             return 0.0
 
         def update(grads: list[Tensor]) -> float:
@@ -70,10 +71,10 @@ class WholeStep:
             return 0.0
 
         with pyro.validation_enabled(False), self._taking_back():
-            backward = record(gradients, [self._batch], list(self._weights), True, validates=False)
+            backward = record(gradients, tensors_of(self._batch), list(self._weights), validates=False)
             if not all(is_operator(node.op) for node in backward.graph.nodes):
                 raise NotStaticError("its Python code reads values of tensors")
-            updating = record(update, [leaf.grad for leaf in backward.leaves], [], True, validates=False)
+            updating = record(update, [leaf.grad for leaf in backward.leaves], [], validates=False)
         first, second = simplified(backward.graph, folds), simplified(updating.graph, folds)
         return Graph(first.arguments, first.nodes + _copied(second, first.outputs[1:]), [])
 
@@ -85,7 +86,15 @@ class WholeStep:
                 [each.to(torch.float32, copy=True) for each in group] for group in self._state
             ]
 
-    def _checked(self, step: Step) -> Step:
+    def _checked(self, replayed: replay.Replay) -> Step:
+        """The replay as a function of a batch, once it has given what the plain step gives."""
+        form = form_of(self._batch)
+
+        def step(batch: Batch) -> None:
+            if form_of(batch) != form:
+                raise ValueError(f"the step was recorded for batches of {form}, not {form_of(batch)}")
+            replayed(tensors_of(batch))
+
         (noise, state), expected = self._outcome(step), self._expected
         if not (torch.equal(noise, expected[0]) and all(map(are_close, state, expected[1]))):
             raise NotStaticError("it did not give plain SVI's loss and gradients")

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._internals import in_memory
+from .._internals import laid_out
 from .quadrature import Resolvent, refuse_second_derivative
 
 _LANES = 16  # The rows in a group: enough to fill a vector, and few enough for their matrices to stay in the cache.
@@ -60,9 +60,9 @@ class _Terms(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, loc: Tensor, root: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
-        loc, root = _laid_out(loc), _laid_out(root)
+        loc, root = laid_out(loc), laid_out(root)
         trace = root.square().sum((1, 2)).clamp(min=1e-30)[:, None]
-        s, shrink = _laid_out((s * trace).clamp(max=_MAX_STRETCH)), trace.rsqrt()[:, None]
+        s, shrink = laid_out((s * trace).clamp(max=_MAX_STRETCH)), trace.rsqrt()[:, None]
         root, axes = _reflected(loc, root * shrink)
         length = (axes[:, 0] * loc).sum(1, keepdim=True)
         diagonal = (root.square().sum(2) * (1 + _RELATIVE_JITTER) + _JITTER).split(1, 1)
@@ -86,7 +86,7 @@ class _Terms(torch.autograd.Function):
         refuse_second_derivative()
         s, shrink, root, axes, length, beside, *inverses = ctx.saved_tensors
         first = length * inverses[0]
-        weight, pull = _laid_out(of_log_det) * s, _laid_out(of_quadratic) * first
+        weight, pull = laid_out(of_log_det) * s, laid_out(of_quadratic) * first
         left = [torch.ones_like(s, dtype=torch.float64)]
         right = [(weight * inverses[0] - pull * (s * first)).double()]
         for off, inverse in zip(beside.split(1, 1), inverses[1:]):
@@ -96,7 +96,7 @@ class _Terms(torch.autograd.Function):
             right.append(right[-1] * ratio + (weight * inverse).double() / left[-1])
         lefts, index = torch.stack(left, 1), torch.arange(len(left), device=s.device)
         lower = (lefts[:, :, None] * torch.stack(right, 1)[:, None]).sum(3).to(s)
-        of_sigma = _laid_out(torch.where((index[:, None] >= index)[..., None], lower, lower.transpose(1, 2)))
+        of_sigma = laid_out(torch.where((index[:, None] >= index)[..., None], lower, lower.transpose(1, 2)))
         of_root = _product(axes.transpose(1, 2), _product(of_sigma, root))
         of_loc = (axes * (lefts * pull[:, None]).sum(2, keepdim=True).to(s)).sum(1)
         return 2 * of_loc, 2 * shrink * of_root, None
@@ -109,7 +109,7 @@ def _reflected(loc: Tensor, root: Tensor) -> tuple[Tensor, ...]:
     """
     dim = loc.size(1)
     identity = torch.eye(dim, dtype=root.dtype, device=root.device)[..., None].expand_as(root)
-    rest, column, rows = _laid_out(torch.cat([root, identity], 2)), loc[:, :, None], []
+    rest, column, rows = laid_out(torch.cat([root, identity], 2)), loc[:, :, None], []
     for _ in range(dim - 1):
         (lead, tail), (top, below) = (column[:, :1], column[:, 1:]), (rest[:, :1], rest[:, 1:])
         squares = tail.square().sum(1, keepdim=True)
@@ -117,14 +117,10 @@ def _reflected(loc: Tensor, root: Tensor) -> tuple[Tensor, ...]:
         lead = lead + ((lead.square() + squares).sqrt() + 1e-15).copysign(lead)
         shift = ((tail * below).sum(1, keepdim=True) + lead * top) * (2 / (lead.square() + squares))
         rows.append(top - lead * shift)
-        rest = _laid_out(below - tail * shift)
+        rest = laid_out(below - tail * shift)
         column = (rest[:, :, :dim] * rows[-1][:, :, :dim]).sum(2, keepdim=True)
     return torch.cat([*rows, rest], 1).split(dim, 2)
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
-    return _laid_out((left[:, :, :, None] * right[:, None]).sum(2))
-
-
-def _laid_out(tensor: Tensor) -> Tensor:
-    return in_memory(tensor.contiguous())
+    return laid_out((left[:, :, :, None] * right[:, None]).sum(2))

@@ -58,4 +58,4 @@ def both_ways(build, steps=24):
 
 def assert_replayed(build, steps=24, plain=1):
     outcome = both_ways(build, steps)
-    assert outcome.reasons == [] and outcome.replayed >= steps - plain
+    assert outcome.reasons == [] and outcome.replayed >= steps - plain, (outcome.reasons, outcome.replayed)

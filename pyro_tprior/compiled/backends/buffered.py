@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,11 @@ from torch import Tensor
 
 from ... import _internals as internals
 from ..trace.graph import Graph, Layout, Node, substitute
-from ..trace.simplify import is_filled_with, is_view, owner, restride, written
+from ..trace.simplify import is_filled_with, is_view, owner, written
 from . import ufuncs
+from .calls import Call, copy_results, run
 from .emit import binding
-from .matmul import is_large_product, through_onednn
-from .ufuncs import Call
+from .matmul import is_large_product, product
 
 aten = torch.ops.aten
 _TENSOR_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
@@ -45,11 +45,8 @@ class Buffered:
         self._arguments = self._bound(graph.arguments)
 
     def __call__(self, *arguments: Tensor) -> None:
-        for room, argument in zip(self._arguments, arguments):
-            room.copy_(argument)
         with np.errstate(all="ignore"):
-            for function, args in self._calls:
-                function(*args)
+            run(self._calls, self._arguments, arguments)
 
     def _plan(self, node: Node, dying: list[Node]) -> None:
         if node in self._values:  # One of several results, which has its memory already.
@@ -58,10 +55,10 @@ class Buffered:
         if is_view(node):
             self._values[node] = node.op(*args, **kwargs)
         elif node.layout is None:
-            rooms = [(part.args[1], self._allocate(part)) for part in self._parts[node]]
-            self._values |= {part: room for part, (_, room) in zip(self._parts[node], rooms)}
+            buffers = [(part.args[1], self._allocate(part)) for part in self._parts[node]]
+            self._values |= {part: buffer for part, (_, buffer) in zip(self._parts[node], buffers)}
             self._values[node] = None
-            self._calls.append((copy_results, (partial(internals.unwrapped(node.op), *args, **kwargs), rooms)))
+            self._calls.append((copy_results, (partial(internals.unwrapped(node.op), *args, **kwargs), buffers)))
         else:
             target = written(node)
             out = self._values[node] = self._bound(target) if target else self._allocate(node, dying)
@@ -91,19 +88,14 @@ def _calls(node: Node, out: Tensor, args: tuple, kwargs: dict[str, Any]) -> list
         return calls
     if (calls := ufuncs.numpy_calls(_name(node), out, args, options)) is not None:
         return calls
+    if is_large_product(node):
+        return [(copy_results, (partial(product, *args), [(0, out)]))]
     op = node.op
     if not written(node):
         if not (found := internals.out_variant(op)) or kwargs.keys() & _TENSOR_OPTIONS:
             return [(copy_results, (partial(internals.unwrapped(op), *args, **kwargs), [(0, out)]))]
         op, kwargs = found[0], kwargs | {found[1]: out}
-    function = partial(binding(op, args, kwargs), **kwargs)
-    return [(through_onednn, (function, *args)) if is_large_product(node) else (function, args)]
-
-
-def is_operator(op: Any) -> bool:
-    """Whether a call maps tensors to tensors of fixed shapes, unlike a guard or a sum of Python numbers."""
-    reads_values = {torch.Tag.data_dependent_output, torch.Tag.inplace_view} & {*getattr(op, "tags", ())}
-    return op in (operator.getitem, restride) or (hasattr(op, "overloadpacket") and not reads_values)
+    return [(partial(binding(op, args, kwargs), **kwargs), args)]
 
 
 def _name(node: Node) -> str:
@@ -113,10 +105,3 @@ def _name(node: Node) -> str:
 
 def _extent(layout: Layout) -> int:
     return 1 + sum(max(size - 1, 0) * stride for size, stride in zip(layout.shape, layout.stride))
-
-
-def copy_results(function: Callable[[], Any], rooms: list[tuple[int, Tensor]]) -> None:
-    """For an operator that cannot write into a given tensor. Each room comes with its result's position."""
-    results = function()
-    for index, room in rooms:
-        room.copy_(results if isinstance(results, Tensor) else results[index])

@@ -11,11 +11,11 @@ from typing import Any
 from torch import Tensor
 
 from ... import _internals as internals
-from ..trace.graph import Layout, find, storage
-from .buffered import copy_results, is_operator
+from ..trace.graph import find, storage
+from ..trace.simplify import is_operator
+from .calls import Call, copy_results, run
 from .emit import binding
-from .matmul import is_large, through_onednn
-from .ufuncs import Call
+from .matmul import is_large, product
 
 _capturing: ContextVar[list[Call] | None] = ContextVar("capturing", default=None)
 
@@ -25,27 +25,24 @@ class CpuGraph:
 
     Args:
         function: It calls only operators and `capturable` kernels, and the same ones each time.
-        rooms: Its arguments. Those of later calls are copied into these.
+        buffers: Its arguments. Those of later calls are copied into these.
         written: The positions of the arguments that it changes, which are copied back.
     """
 
-    def __init__(self, function: Callable, rooms: Sequence[Tensor], written: Sequence[int]) -> None:
+    def __init__(self, function: Callable, buffers: Sequence[Tensor], written: Sequence[int]) -> None:
         capture = _Capture()
-        self._rooms, self._written, self._calls = rooms, written, capture.calls
+        self._buffers, self._written, self._calls = buffers, written, capture.calls
         token = _capturing.set(capture.calls)
         try:
             with capture:
-                self._outputs = function(*rooms)
+                self._outputs = function(*buffers)
         finally:
             _capturing.reset(token)
 
     def __call__(self, *arguments: Tensor) -> Sequence[Tensor]:
-        for room, argument in zip(self._rooms, arguments):
-            room.copy_(argument)
-        for function, args in self._calls:
-            function(*args)
+        run(self._calls, self._buffers, arguments)
         for position in self._written:
-            arguments[position].copy_(self._rooms[position])
+            arguments[position].copy_(self._buffers[position])
         return self._outputs
 
 
@@ -72,9 +69,9 @@ class _Capture(internals.OperatorMode):
         old = set(map(storage, find(Tensor, (*args, *kwargs.values()))))
         results = enumerate([result] if isinstance(result, Tensor) else result or ())
         new = [(i, each) for i, each in results if each is not None and storage(each) not in old]
-        if new or internals.written_arguments(op, args, kwargs):  # Anything else is a view, which stays true.
+        if is_large(op, args, kwargs):
+            self.calls.append((copy_results, (partial(product, *args), [(0, result)])))
+        elif new or internals.written_arguments(op, args, kwargs):  # Anything else is a view, which stays true.
             function = partial(binding(op, args, kwargs), *args, **kwargs)
-            if is_large(op, [Layout.of(each) for each in args if isinstance(each, Tensor)]):
-                function = partial(through_onednn, function)
             self.calls.append((copy_results, (function, new)) if new else (function, ()))
         return result

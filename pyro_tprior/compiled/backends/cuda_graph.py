@@ -1,13 +1,14 @@
 """Captures all that a function asks of the GPU, so that one launch repeats it."""
 
 import gc
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ..._internals import quietly
 
 
 class CudaGraph:
@@ -36,8 +37,7 @@ class CudaGraph:
 def _refusing_to_wait() -> Iterator[None]:
     """Raise on an operator that waits for the GPU."""
     before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Synchronization debug mode")
+    with quietly():  # torch warns that the mode is a prototype.
         torch.cuda.set_sync_debug_mode("error")
         try:
             yield

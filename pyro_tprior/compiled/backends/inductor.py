@@ -13,15 +13,15 @@ from .cpu_graph import CpuGraph, capturable
 def compiled(graph: Graph, example: Sequence[Tensor], on_cpu: bool) -> Callable[..., Sequence[Tensor]]:
     """On the CPU this also runs the graph once, and each call overwrites the outputs of the last."""
     module, fixed = _as_module(graph)
-    rooms = [each.detach().clone() for each in example] if on_cpu else example
+    buffers = [each.detach().clone() for each in example] if on_cpu else example
     with torch.no_grad():
-        function = internals.inductor(module, [*rooms, *fixed], on_cpu, capturable)
+        function = internals.inductor(module, [*buffers, *fixed], on_cpu, capturable)
 
     def bound(*arguments: Tensor) -> Sequence[Tensor]:
         return function(*arguments, *fixed)
 
     written = [position for position, node in enumerate(graph.arguments) if node.mutable]
-    return CpuGraph(bound, rooms, written) if on_cpu else bound
+    return CpuGraph(bound, buffers, written) if on_cpu else bound
 
 
 def _as_module(graph: Graph) -> tuple[fx.GraphModule, list[Tensor]]:

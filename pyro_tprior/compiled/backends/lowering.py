@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ... import _internals as internals
-from ..._internals import in_memory
+from ..._internals import in_memory, laid_out
 from ..trace.graph import Graph, Node, find
 from ..trace.simplify import base
 from .matmul import is_large_product, multiplies
@@ -74,17 +74,13 @@ def _lower(node: Node) -> None:
     elif node.op is aten.nan_to_num.default and is_float32 and not node.kwargs:
         node.op = _nan_to_num
     else:
-        node.op = {internals.adam_kernel: _adam, aten.isnan.default: _isnan}.get(node.op, node.op)
+        node.op = {internals.adam_kernel: internals.elementwise_adam, aten.isnan.default: _isnan}.get(node.op, node.op)
 
 
 def _rows_last(tensor: Tensor) -> Tensor:
     """Inductor fills its vectors along the dimension that is last in memory, so that should not be a short one."""
     is_narrow = 1 < math.prod(tensor.shape[1:]) < _VECTOR / 2 and len(tensor) >= _VECTOR
-    return _turned(tensor).movedim(-1, 0) if is_narrow else tensor
-
-
-def _turned(tensor: Tensor) -> Tensor:
-    return in_memory(tensor.movedim(0, -1).clone(memory_format=torch.contiguous_format))
+    return laid_out(tensor.movedim(0, -1)).movedim(-1, 0) if is_narrow else tensor
 
 
 def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
@@ -118,27 +114,16 @@ def _tiny_product(*operands: Tensor) -> Tensor:
 
 
 def _large_product_for(node: Node) -> Any:
-    (rows, inner), right, threads = node.args[-2].layout.shape, node.args[-1].layout, torch.get_num_threads()
-    if rows <= _FEW_ROWS and inner >= 4 * rows:
-        if right.stride[0] == 1:
-            return _flipped_product
-        is_weight = base(node.args[-1]).value is not None
-        if is_weight and threads > 1 and inner % threads == 0 and inner >= 2 * rows * threads:
-            return _split_product
+    (rows, inner), right = node.args[-2].layout.shape, node.args[-1].layout
+    if rows <= _FEW_ROWS and inner >= 4 * rows and right.stride[0] == 1:
+        return _flipped_product
     return _product_then_bias if node.op is aten.addmm.default else node.op
 
 
 def _flipped_product(*operands: Tensor) -> Tensor:
     """oneDNN copies a right side that is stored by columns, as a layer's weight is. This copies the few rows."""
     *bias, left, right = operands
-    return sum(bias, (right.t() @ _turned(left)).t()).contiguous()
-
-
-def _split_product(*operands: Tensor) -> Tensor:
-    """Each thread reads the rows of the weight that it will update, so that they stay in its core's cache alone."""
-    *bias, left, right = operands
-    shares = torch.get_num_threads(), -1
-    return sum(bias, (right.unflatten(0, shares).mT @ _turned(left).unflatten(0, shares)).sum(0).t())
+    return sum(bias, (right.t() @ laid_out(left.t())).t()).contiguous()
 
 
 def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -158,19 +143,6 @@ def _is_low_rank(flat: Node) -> bool:
 def _squared_norm_of_product(left: Tensor, right: Tensor) -> Tensor:
     """From two small Gram matrices, so that the product need not be made until it is used."""
     return ((left.t() @ left) * (right @ right.t())).sum().clamp(min=0)
-
-
-def _adam(*lists: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: float, **options: Any) -> None:
-    """What torch's fused kernel does, without weight decay."""
-    weights, grads, means, squares, _, steps = lists
-    count, divisor = steps[0].double(), options.get("grad_scale")
-    size, boost = in_memory((lr / (1 - beta1**count)).float()), in_memory((1 - beta2**count).rsqrt().float())
-    shrink = 1 if divisor is None else in_memory(divisor.reciprocal())
-    for weight, grad, mean, square in zip(weights, grads, means, squares):
-        grad = grad * shrink
-        mean.add_((1 - beta1) * (grad - mean))
-        square.mul_(beta2).add_((1 - beta2) * grad * grad)
-        weight.sub_(size * mean / (square.sqrt() * boost + eps))
 
 
 @cache

@@ -1,70 +1,88 @@
-"""Faster matrix products on the CPU, through oneDNN, where torch's default does not use all of an AMD core."""
+"""Large float32 matrix products on the CPU through oneDNN, which uses all of an AMD core where MKL does not."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from ... import _internals as internals
-from ..trace.graph import Layout, Node
+from ..trace.graph import Node
 
 aten = torch.ops.aten
 
 _PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
-_PRODUCT_NAMES = {product.overloadpacket for product in _PRODUCTS}  # Compiled code calls their `out` forms.
+_PRODUCTS_INTO = {aten.mm.out, aten.addmm.out, aten.bmm.out}  # The forms that compiled code calls.
 # Below this size, the ordinary product is as fast.
-_MIN_MULTIPLIES = 2**19
+_MIN_MULTIPLIES = 2**20
 
 
 def multiplies(node: Node) -> int:
-    """How many a product takes. Any other call has 0."""
+    """How many multiplications a product takes. Any other call has 0."""
     return node.args[-2].elements * node.args[-1].layout.shape[-1] if node.op in _PRODUCTS else 0
 
 
 def is_large_product(node: Node) -> bool:
-    return node.op in _PRODUCTS and is_large(node.op, [each.layout for each in node.args])
+    return node.op in _PRODUCTS and is_large(node.op, [each.layout for each in node.args], node.kwargs)
 
 
-def is_large(op: Any, operands: Sequence[Layout]) -> bool:
-    """Whether this call is a product for oneDNN. Only shapes decide, never values."""
-    if op.overloadpacket not in _PRODUCT_NAMES:
+def is_large(op: Any, operands: Sequence[Any], options: dict[str, Any]) -> bool:
+    """Whether `product` should take this call. The operands are tensors or their layouts: values never decide."""
+    if op not in _PRODUCTS and op not in _PRODUCTS_INTO:
         return False
     *_, left, right = operands
-    is_float32 = left.device.type == "cpu" and left.dtype == torch.float32
-    return is_float32 and left.shape[-2:].numel() * right.shape[-1] >= _MIN_MULTIPLIES and _onednn_is_exact()
+    is_scaled = any(options.get(name, 1) != 1 for name in ("alpha", "beta"))
+    return not is_scaled and _pays(left, left.shape[-2:].numel() * right.shape[-1])
 
 
-def speed_up_product(node: Node, _: list[Node]) -> Node:
+def with_fast_product(node: Node, _: list[Node]) -> Node:
+    """A rule for `Graph.rewritten`."""
     if is_large_product(node):
-        node.op = partial(through_onednn, internals.unwrapped(node.op))
+        node.op, node.kwargs = product, {}
     return node
 
 
-def through_onednn(function: Callable, *args: Any, **kwargs: Any) -> Any:
-    before = internals.set_product_precision("bf16")
-    try:
-        return function(*args, **kwargs)
-    finally:
-        internals.set_product_precision(before)
+def product(*operands: Tensor) -> Tensor:
+    """`mm`, `addmm` or `bmm` through oneDNN."""
+    *bias, left, right = operands
+    if left.dim() == 3:
+        return torch.stack(list(map(product, left, right)))
+    return _linear(left, right.t(), *bias)
 
 
-@contextmanager
-def fast_products() -> Iterator[None]:
-    """For code whose products are nearly all large."""
-    before = internals.set_product_precision("bf16") if _onednn_is_exact() else None
-    try:
-        yield
-    finally:
-        if before is not None:
-            internals.set_product_precision(before)
+def fast_products() -> AbstractContextManager:
+    """Within it, this thread's large linear layers run through oneDNN wherever they need no gradient."""
+    return _FastLayers() if internals.onednn_linear() else nullcontext()
 
 
-@cache
-def _onednn_is_exact() -> bool:
-    """torch hands float32 products to oneDNN only with leave to round them to bfloat16, which only AMX takes up."""
-    if torch.backends.cpu.get_cpu_capability() != "AVX512" or internals.has_amx():
-        return False
-    fine = torch.full((256, 256), 1 + 2**-12, dtype=torch.float32, device="cpu")
-    return torch.equal(through_onednn(torch.mm, fine, torch.ones_like(fine)), 256 * fine)
+class _FastLayers(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if function is functional.linear and not (
+            kwargs or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+        ):
+            x, weight = args[:2]
+            is_ordinary = x.layout == torch.strided and weight.dim() == 2 and x.shape[-1:] == weight.shape[1:]
+            if is_ordinary and weight.dtype == x.dtype and _pays(x, x.numel() * len(weight)):
+                return _linear(*args)
+        return function(*args, **kwargs) if kwargs else function(*args)
+
+
+def _pays(left: Any, multiplies: int) -> bool:
+    is_float32 = left.device.type == "cpu" and left.dtype == torch.float32
+    return (
+        multiplies >= _MIN_MULTIPLIES
+        and is_float32
+        and bool(torch.backends.mkldnn.enabled and internals.onednn_linear())
+    )
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    linear: Any = internals.onednn_linear()
+    if not (weight.is_contiguous() or weight.t().is_contiguous()):  # oneDNN has only a very slow path for these.
+        weight = weight.contiguous()
+    if bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous()):
+        return linear(x, weight, bias)
+    return linear(x, weight, None).add_(bias)

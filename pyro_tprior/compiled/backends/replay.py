@@ -17,7 +17,7 @@ from .cuda_graph import CudaGraph
 from .emit import as_function
 from .inductor import compiled
 from .lowering import lowered
-from .matmul import speed_up_product
+from .matmul import with_fast_product
 
 # Takes new values for a recording's arguments, and gives the loss and then each gradient. A guard that fails
 # either raises `GuardError`, or shows as False in one more output.
@@ -28,7 +28,7 @@ def traced(recording: Recording) -> Replay:
     graph, device = simplified(recording.graph, folds=True), recording.device
     if device.type != "cpu" and checks.can_defer(graph):
         return _as_replay(as_function(checks.deferred(graph, device)), device)
-    return _as_replay(as_function(checks.read_at_once(graph).rewritten(speed_up_product)))
+    return _as_replay(as_function(checks.read_at_once(graph).rewritten(with_fast_product)))
 
 
 def verbatim(recording: Recording) -> Replay:
@@ -49,18 +49,18 @@ def fuse(graph: Graph, example: Sequence[Tensor], device: torch.device) -> Calla
     return compiled(lowered(graph) if is_cpu else graph, example, is_cpu)
 
 
-def on_cpu(graph: Graph) -> Callable[..., Any]:
+def on_cpu(graph: Graph) -> Replay:
     """The quickest form that needs no compiler, of a graph with no guards and no outputs."""
     if any(node.op is torch.ops.aten.convolution.default for node in graph.nodes):  # Buffers would cost them a copy.
-        function: Callable = as_function(graph.rewritten(speed_up_product))
+        function: Callable = as_function(graph.rewritten(with_fast_product))
     else:
         function = Buffered(graph)
-    return _as_step(function)
+    return _as_replay(function)
 
 
-def fused_on_cpu(graph: Graph, example: Sequence[Tensor]) -> Callable[..., Any]:
+def fused_on_cpu(graph: Graph, example: Sequence[Tensor]) -> Replay:
     """The compiled form of such a graph. Making it runs the graph once."""
-    return _as_step(fuse(graph, example, torch.device("cpu")))
+    return _as_replay(fuse(graph, example, torch.device("cpu")))
 
 
 def captured(replay: Replay, recording: Recording) -> Replay:
@@ -83,12 +83,7 @@ def attempt(description: str) -> Iterator[None]:
         warnings.warn(f"the step could not be {description}, so it runs without that: {cause}", stacklevel=3)
 
 
-def _as_step(function: Callable[..., Any]) -> Callable[..., Any]:
-    replay = _as_replay(function)
-    return lambda *arguments: replay(arguments)
-
-
-def _as_replay(function: Callable[..., Sequence[Any]], numbers_on: torch.device | None = None) -> Replay:
+def _as_replay(function: Callable[..., Any], numbers_on: torch.device | None = None) -> Replay:
     def replay(arguments: Sequence[Any]) -> Sequence[Any]:
         with internals.below_autograd(), internals.without_overrides():
             return function(*(arguments if numbers_on is None else _as_tensors(arguments, numbers_on)))

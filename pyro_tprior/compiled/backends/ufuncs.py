@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Call = tuple[Callable, tuple]
+from .calls import Call
 
 _UFUNCS: dict[str, np.ufunc] = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "sinh", "cosh", "tanh")},
@@ -94,8 +94,8 @@ def _product_and_bias(out: Tensor, bias: Tensor, left: Tensor, right: Tensor) ->
 
 def _cat(out: Tensor, parts: list[Tensor], dim: int = 0) -> list[Call]:
     parts = [part for part in parts if part.numel()]
-    rooms = out.split([part.size(dim) for part in parts], dim) if parts else ()
-    return [(np.copyto, (_array(room), _array(part))) for room, part in zip(rooms, parts)]
+    pieces = out.split([part.size(dim) for part in parts], dim) if parts else ()
+    return [(np.copyto, (_array(piece), _array(part))) for piece, part in zip(pieces, parts)]
 
 
 def _stack(out: Tensor, parts: list[Tensor], dim: int = 0) -> list[Call]:
@@ -103,8 +103,8 @@ def _stack(out: Tensor, parts: list[Tensor], dim: int = 0) -> list[Call]:
 
 
 def _slice_backward(out: Tensor, grad: Tensor, _: list[int], dim: int, *bounds: int) -> list[Call]:
-    room = torch.ops.aten.slice.Tensor(out, dim, *bounds)
-    return [(_array(out).fill, (0,)), (np.copyto, (_array(room), _array(grad)))]
+    piece = torch.ops.aten.slice.Tensor(out, dim, *bounds)
+    return [(_array(out).fill, (0,)), (np.copyto, (_array(piece), _array(grad)))]
 
 
 _SPECIAL: dict[str, Callable[..., list[Call] | None]] = {

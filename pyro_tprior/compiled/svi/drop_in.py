@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +16,10 @@ from torch import Tensor, nn
 
 from ... import _internals as internals
 from ..trace.graph import storage
-from ..trace.guards import GuardError, NotStaticError, frames
+from ..trace.guards import GuardError, NotStaticError, frames, require_internals
 from . import budget
 from .arguments import Arguments
+from .effects import modules_with_modes, side_effects
 from .program import Program
 from .slots import Slot
 from .state import Snapshot
@@ -139,6 +141,7 @@ class CompiledSVI(SVI):
     def _step(self, args: tuple, kwargs: dict[str, Any]) -> Any:
         replayed = self.replayed_steps
         try:
+            require_internals()
             loss = self._replay_or_record(Arguments(args, kwargs, self._followed))
         except NotStaticError as reason:
             self._warn(str(reason))
@@ -150,7 +153,7 @@ class CompiledSVI(SVI):
 
     def _replay_or_record(self, arguments: Arguments) -> Any:
         """Take the step and give its loss, or give None to leave it to plain SVI."""
-        autocast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        autocast = any(map(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")))
         if internals.handlers() or autocast or not torch.is_grad_enabled():
             raise NotStaticError("step() was called under an effect handler, autocast or no_grad")
         signature = self._signature(arguments)
@@ -208,7 +211,7 @@ class CompiledSVI(SVI):
         try:
             if trial is None and (is_due or fuses):
                 program.rehearse(arguments)
-                trial, reason = self._trial(arguments, program.state, watches_effects=False)
+                trial, reason = self._trial(arguments, program.state, nullcontext())
                 if reason or not program.reproduces(trial, arguments):
                     return self._discard(signature, program, trial, reason)
             if trial is not None:
@@ -256,7 +259,7 @@ class CompiledSVI(SVI):
             if (loss := self._replay(signature, program, arguments)) is not None:
                 return loss
         self._budget.spend(budget.TRIAL)
-        trial, reason = self._trial(arguments, state, watches_effects=self.recheck)
+        trial, reason = self._trial(arguments, state, side_effects() if self.recheck else modules_with_modes())
         if reason:  # The first steps often set something up, so one failure is not worth a warning.
             loss = self._finish(trial)
             self._give_up(signature, reason, at_once=False)
@@ -285,10 +288,12 @@ class CompiledSVI(SVI):
         roots = {"model": self.model, "guide": self.guide, "loss": self.loss_and_grads, "arguments": arguments.objects}
         return Snapshot(roots | {"hooks": hooks + internals.global_module_hooks()}, set(arguments.followed))
 
-    def _trial(self, arguments: Arguments, state: Snapshot | None, watches_effects: bool) -> tuple[Trial, str | None]:
+    def _trial(
+        self, arguments: Arguments, state: Snapshot | None, watch: AbstractContextManager
+    ) -> tuple[Trial, str | None]:
         """Start a plain step. The second result says why running it again would do harm, if it would."""
         entries = dict(pyro.get_param_store().named_parameters())
-        trial = Trial(lambda: loss_and_grads(self, arguments.args, arguments.kwargs), watches_effects)
+        trial = Trial(lambda: loss_and_grads(self, arguments.args, arguments.kwargs), watch)
         written = {storage(tensor) for tensor, _ in trial.before.values}
         for name, tensor in pyro.get_param_store().named_parameters():
             # Showing the store a module's weight is harmless, unless the weight was set on the way.
@@ -302,7 +307,8 @@ class CompiledSVI(SVI):
             changed = "an argument" if arguments.were_changed() else state.changed() if state else None
         except NotStaticError as error:
             return trial, str(error)
-        return trial, next(iter(trial.effects), changed and f"it changes its own Python state ({changed})")
+        effects = trial.watched if self.recheck and trial.watched else ()
+        return trial, next(iter(effects), changed and f"it changes its own Python state ({changed})")
 
     def _finish(self, trial: Trial) -> Any:
         """The rest of `SVI.step`."""

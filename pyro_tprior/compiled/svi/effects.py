@@ -3,13 +3,14 @@
 import logging
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from ..trace.guards import frames
 
@@ -33,17 +34,39 @@ def side_effects() -> Iterator[list[str]]:
         elif event == "call" and frame.f_code is _LOG:
             found.append(f"it logs a message ({_blame(frame)[1]})")
 
-    randomness, profiler = _other_randomness(), sys.getprofile()
+    randomness = _other_randomness()
+    # A GPU's backward pass has a thread of its own.
+    with _profiling(profile), torch.autograd.set_multithreading_enabled(False):
+        yield found
+    if randomness != _other_randomness():
+        found.append("it draws random numbers from NumPy or the random module")
+
+
+@contextmanager
+def modules_with_modes() -> Iterator[set[nn.Module]]:
+    """Collect the modules, and their parts, that a function which reads a `training` flag has at hand."""
+    found: set[nn.Module] = set()
+
+    def profile(frame: FrameType, event: str, _: Any) -> None:
+        if event == "return" and "training" in (names := frame.f_code.co_names):
+            at_hand = [*frame.f_locals.values(), *map(frame.f_globals.get, names)]
+            found.update(part for each in at_hand if isinstance(each, nn.Module) for part in each.modules())
+
+    with _profiling(profile):
+        yield found
+
+
+@contextmanager
+def _profiling(profile: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    """Show this thread's calls to `profile`."""
+    profiler: Any = sys.getprofile()
     sys.setprofile(profile)
     try:
-        with torch.autograd.set_multithreading_enabled(False):  # A GPU's backward pass has a thread of its own.
-            yield found
+        yield
     finally:
         sys.setprofile(profiler if callable(profiler) else None)
         if hasattr(profiler, "enable"):  # cProfile, which is no function.
-            profiler.enable()  # type: ignore[union-attr]
-    if randomness != _other_randomness():
-        found.append("it draws random numbers from NumPy or the random module")
+            profiler.enable()
 
 
 def _judge(frame: FrameType, function: Any) -> list[str]:

@@ -36,7 +36,9 @@ class Program:
         self, svi: SVI, arguments: Arguments, trial: Trial, state: Snapshot | None, lifted: Sequence[int]
     ) -> None:
         self.state, self.steps = state, 0
-        self.params, self._names, self._gpus = trial.params, trial.names, list(trial.before.gpu_states)
+        self.params, self._names, self._devices = trial.params, trial.names, list(trial.before.generators)
+        # A snapshot holds the modules' train/eval flags. Without one, the trial has collected the modules.
+        self._modes = {module: module.training for module in trial.watched} if state is None else {}
         self.lifted = lifted
         try:
             self.recording = self._record(svi, arguments, trial, follows_items=True)
@@ -72,7 +74,7 @@ class Program:
         """Why this graph does not fit the next step, if it does not. Python state is checked apart."""
         if any(arguments.numbers[index] != number for index, number in self._pinned.items()):
             return "its Python code needs the value of a number that keeps changing"
-        if any(module.training != mode for module, mode in self.recording.modes.items()):
+        if any(module.training != mode for module, mode in self._modes.items()):
             return "its modules keep changing between train and eval mode"
         if any(leaf.grad is not None and leaf.grad.any() for leaf in self.recording.inspected):
             return "its loss reads gradients that were accumulated before the step"
@@ -104,7 +106,7 @@ class Program:
                 self._replay = candidate
 
     def _guarded(self, inputs: Sequence[Any]) -> tuple[Checkpoint, tuple[Any, Sequence[Tensor]]]:
-        start = Checkpoint(self._gpus, self._written + [inputs[index] for index in self._written_arguments])
+        start = Checkpoint(self._devices, self._written + [inputs[index] for index in self._written_arguments])
         try:
             return start, self._run(self._replay, inputs)
         except Exception as error:  # If the data is at fault, the plain step that follows raises Pyro's own error.
@@ -144,7 +146,7 @@ class Program:
         trial.before.restore()
         try:
             with nullcontext() if checked else pyro.validation_enabled(False):
-                return record(step, arguments.inputs(self.lifted), trial.leaves, follows_items, validates=checked)
+                return record(step, arguments.inputs(self.lifted), trial.leaves, checked, follows_items)
         finally:
             # Storing an argument changes nothing in a trial that repeats it, but here it leaves a stand-in behind.
             if self.state is not None and (changed := self.state.changed()):

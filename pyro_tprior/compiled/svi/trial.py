@@ -1,7 +1,7 @@
 """A plain step that can be taken back, so that a replay can be held against it."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 from ... import _internals as internals
 from ..trace.checkpoint import Checkpoint, are_close
 from ..trace.graph import Layout, find
-from .effects import side_effects
 
 
 def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -29,22 +28,23 @@ def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
 
 
 class Trial(internals.OperatorMode):
-    """Runs the loss and the backward pass as SVI does, on construction. No optimiser has stepped yet."""
+    """Runs the loss and the backward pass as SVI does, on construction. No optimiser has stepped yet.
 
-    def __init__(self, loss_and_grads: Callable[[], Any], watches_effects: bool) -> None:
+    The step runs within `watch`, and `watched` is what that yields.
+    """
+
+    def __init__(self, loss_and_grads: Callable[[], Any], watch: AbstractContextManager) -> None:
         super().__init__()
         self.before = Checkpoint(())
         self._seen: set[int] = set()
         self._functions: set[Any] = {None}
-        self.effects: list[str]
-        watch: AbstractContextManager = side_effects() if watches_effects else nullcontext([])
-        with poutine.trace(param_only=True) as capture, watch as self.effects, self:
+        with poutine.trace(param_only=True) as capture, watch as self.watched, self:
             self.loss = loss_and_grads()
         self._functions.clear()
         self.names = list(capture.trace.nodes)
         self.params = list(dict.fromkeys(site["value"].unconstrained() for site in capture.trace.nodes.values()))
         self.leaves = list(self.before.grads)
-        self.after = Checkpoint(self.before.gpu_states, [tensor for tensor, _ in self.before.values], self.leaves)
+        self.after = Checkpoint(self.before.generators, [tensor for tensor, _ in self.before.values], self.leaves)
 
     def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
         for tensor in find(Tensor, (*args, *kwargs.values()) if op is not torch.ops.aten.lift_fresh.default else ()):
@@ -53,21 +53,20 @@ class Trial(internals.OperatorMode):
         for tensor in internals.written_arguments(op, args, kwargs):
             self.before.values.append((tensor.detach(), tensor.detach().clone()))
         if kwargs and kwargs.get("device"):
-            self._meet_device(kwargs["device"])
+            self.before.add_generator(kwargs["device"])
         result = op(*args, **kwargs)
         self._seen.update(map(id, find(Tensor, [result])))
         return result
 
     def agrees_with(self, loss: Any, grads: dict[Tensor, Tensor]) -> bool:
         """Whether a replay that has just run from `before` gave this step's loss, gradients and random state."""
-        now = Checkpoint(self.after.gpu_states)
-        states = zip([now.cpu_state, *now.gpu_states.values()], [self.after.cpu_state, *self.after.gpu_states.values()])
+        drew_the_same = self.after.has_same_random_state()
         actual = {leaf: _total(self.before.grads[leaf], grads.get(leaf)) for leaf in self.leaves}
         actual = {leaf: None if grad is None else grad.clone() for leaf, grad in actual.items()}
         self.after.restore()
         expected = [leaf.grad for leaf in self.leaves]
         return (
-            all(torch.equal(*pair) for pair in states)
+            drew_the_same
             and grads.keys() <= actual.keys()
             and [grad is None for grad in actual.values()] == [grad is None for grad in expected]
             and are_close([_as_tensor(loss)], [_as_tensor(self.loss)])
@@ -77,7 +76,7 @@ class Trial(internals.OperatorMode):
     def _meet(self, tensor: Tensor) -> None:
         """Note the leaves behind a tensor from outside. A prior that was built outside the model may hide some."""
         self._seen.add(id(tensor))
-        self._meet_device(tensor.device)
+        self.before.add_generator(tensor.device)
         if tensor.requires_grad and tensor.is_leaf:
             self.before.grads.setdefault(tensor, tensor.grad)
         pending: list[Any] = [tensor.grad_fn]
@@ -87,12 +86,6 @@ class Trial(internals.OperatorMode):
                 pending += [source for source, _ in function.next_functions]
                 if hasattr(function, "variable"):
                     self.before.grads.setdefault(function.variable, function.variable.grad)
-
-    def _meet_device(self, device: torch.device) -> None:
-        if device.type == "cuda":
-            gpu = torch.cuda.current_device() if device.index is None else device.index
-            if gpu not in self.before.gpu_states:
-                self.before.gpu_states[gpu] = torch.cuda.get_rng_state(gpu)
 
 
 def _total(first: Tensor | None, second: Tensor | None) -> Tensor | None:

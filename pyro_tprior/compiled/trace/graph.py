@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 
 class Layout(NamedTuple):
@@ -93,7 +93,6 @@ class Recording:
     written: list[Tensor]  # Those, and the arguments, that it changes in place.
     leaves: list[Tensor]  # The tensors whose gradients the graph gives.
     inspected: list[Tensor]  # The tensors whose `.grad` the program itself reads or sets.
-    modes: dict[nn.Module, bool]  # The train/eval flags that it read.
 
     @property
     def device(self) -> torch.device:

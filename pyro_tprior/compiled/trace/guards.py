@@ -25,6 +25,11 @@ class GuardError(Exception):
         self.progress = progress
 
 
+def require_internals() -> None:
+    if name := internals.missing():
+        raise NotStaticError(f"replaying needs {name}, which this version of torch or Pyro lacks")
+
+
 def expect(value: Any, expected: Any, reason: str, progress: float = 1.0) -> None:
     """A guard, as a call in a graph."""
     if value != expected:

@@ -17,7 +17,11 @@ _FROM_PYTHON = ("tensor", "as_tensor", "new_tensor", "asarray")
 
 
 def record(
-    step: Callable[[list[Any]], Any], example: list[Any], leaves: list[Tensor], follows_items: bool, validates: bool
+    step: Callable[[list[Any]], Any],
+    example: list[Any],
+    leaves: list[Tensor],
+    validates: bool,
+    follows_items: bool = True,
 ) -> Recording:
     """Record `step`, which takes stand-ins for the `example` tensors and numbers, runs backward, and gives the loss.
 
@@ -28,7 +32,7 @@ def record(
     calls = _PythonCalls(recorder, follows_items, {leaf for leaf in leaves if leaf.grad is not None})
     for leaf in leaves:
         leaf.grad = None
-    with internals.watch_training_flags() as modes, calls, recorder:
+    with calls, recorder:
         loss = step(recorder.stand_ins)
     if isinstance(loss, Tensor):
         loss = recorder.read(loss)
@@ -40,7 +44,7 @@ def record(
     outputs = [loss.node if type(loss) is Symbol else loss, *grads.values()]
     nodes = [node for node in recorder.nodes if validates or node.op is not internals.check_factorisation]
     graph = Graph(recorder.arguments, nodes, outputs).pruned()
-    return Recording(graph, example, recorder.captured, recorder.finish(), list(grads), calls.inspected, modes)
+    return Recording(graph, example, recorder.captured, recorder.finish(), list(grads), calls.inspected)
 
 
 class _PythonCalls(TorchFunctionMode):

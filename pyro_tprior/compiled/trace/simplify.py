@@ -64,6 +64,12 @@ def simplified(graph: Graph, folds: bool) -> Graph:
     return with_own_gradients((expanded_late(graph) if folds else graph).rewritten(rule), graph)
 
 
+def is_operator(op: Any) -> bool:
+    """Whether a call maps tensors to tensors of fixed shapes, unlike a guard or a sum of Python numbers."""
+    reads_values = {torch.Tag.data_dependent_output, torch.Tag.inplace_view} & {*getattr(op, "tags", ())}
+    return op in (operator.getitem, restride) or (hasattr(op, "overloadpacket") and not reads_values)
+
+
 def is_view(node: Node) -> bool:
     if node.op is operator.getitem:
         return is_view(node.args[0])

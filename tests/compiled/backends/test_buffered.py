@@ -61,14 +61,14 @@ def test_any_graph_gives_in_buffers_what_torch_gives(seed):
         results.copy_(torch.stack(values[-4:]))
         return 0.0
 
-    graph = record(function, [torch.randn(size, size)], [], follows_items=True, validates=False).graph
+    graph = record(function, [torch.randn(size, size)], [], validates=False).graph
     replayed = replay.on_cpu(simplified(graph, folds=seed % 3 > 0))
     for call in range(2):
         x, outcomes = torch.randn(size, size), []
         weight.normal_()
-        for run in (lambda x: function([x]), replayed):
+        for run in (function, replayed):
             torch.manual_seed(call)
-            run(x)
+            run([x])
             outcomes.append(results.clone())
         # A comparison of two nearly equal numbers may fall either way.
         assert torch.isclose(*outcomes, rtol=1e-3, atol=1e-4, equal_nan=True).float().mean() > 0.999

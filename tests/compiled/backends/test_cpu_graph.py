@@ -46,8 +46,8 @@ def test_a_compiled_graph_takes_expanded_and_strided_arguments():
         return 0.0
 
     example = arguments()
-    graph = simplified(record(function, example, [], follows_items=True, validates=False).graph, folds=False)
+    graph = simplified(record(function, example, [], validates=False).graph, folds=False)
     graph.outputs.clear()
     left, right = arguments()
-    replay.fused_on_cpu(graph, example)(left, right)
+    replay.fused_on_cpu(graph, example)([left, right])
     torch.testing.assert_close(result, left.exp() * right)

@@ -1,13 +1,78 @@
 """Matrix products through oneDNN."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 import torch
+from torch import nn
 
-from pyro_tprior.compiled.backends import matmul
+from pyro_tprior import _internals as internals
+from pyro_tprior.compiled import fast_products
+from pyro_tprior.compiled.backends import matmul, replay
+from pyro_tprior.compiled.trace.recording import record
+
+pytestmark = pytest.mark.skipif(not internals.onednn_linear(), reason="this CPU keeps torch's default products")
 
 
-def test_fast_products_keep_float32s_precision_and_torchs_setting():
-    left, right, before = torch.randn(300, 200), torch.randn(200, 100), torch.backends.mkldnn.matmul.fp32_precision
-    with matmul.fast_products():
-        product = left @ right
-    torch.testing.assert_close(product.double(), left.double() @ right.double(), rtol=0, atol=2e-4)
-    assert torch.backends.mkldnn.matmul.fp32_precision == before
+@pytest.fixture
+def calls(monkeypatch):
+    """torch's precision setting at each call of oneDNN."""
+    seen, linear = [], internals.onednn_linear()
+
+    def spy(*operands):
+        seen.append(torch.backends.mkldnn.matmul.fp32_precision)
+        return linear(*operands)
+
+    monkeypatch.setattr(internals, "onednn_linear", lambda: spy)
+    return seen
+
+
+def assert_float32_close(actual, expected):
+    torch.testing.assert_close(actual.double(), expected, rtol=0, atol=2e-4)
+
+
+LAYOUTS = [
+    lambda rows, columns: torch.randn(rows, columns),
+    lambda rows, columns: torch.randn(columns, rows).t(),
+    lambda rows, columns: torch.randn(rows + 1, 2 * columns)[1:, ::2],
+    lambda rows, columns: torch.randn(columns).expand(rows, columns),
+]
+
+
+@pytest.mark.parametrize("make_left", LAYOUTS)
+@pytest.mark.parametrize("make_right", LAYOUTS)
+def test_a_product_of_any_layouts_keeps_float32s_precision(make_left, make_right):
+    left, right = make_left(30, 200), make_right(200, 10)
+    exact = left.double() @ right.double()
+    assert_float32_close(matmul.product(left, right), exact)
+    assert_float32_close(matmul.product(left.expand(2, -1, -1), torch.stack([right, -right]))[1], -exact)
+    for bias in (torch.randn(10), torch.randn(20)[::2], torch.randn(1), torch.randn(30, 1), torch.randn(30, 10)):
+        assert_float32_close(matmul.product(bias, left, right), exact + bias)
+
+
+@pytest.mark.parametrize("build", [lambda graph, _: replay.on_cpu(graph), replay.fused_on_cpu])
+def test_a_graph_calls_onednn_and_touches_no_setting(build, calls):
+    weight, bias, result = torch.randn(200, 100), torch.randn(100), torch.zeros(300, 100)
+
+    def function(arguments):
+        result.copy_(torch.addmm(bias, *arguments, weight) + torch.addmm(bias, *arguments, weight, beta=2, alpha=0.5))
+        return 0.0
+
+    example, x = [torch.randn(300, 200)], torch.randn(300, 200)
+    graph = record(function, example, [], validates=False).graph
+    graph.outputs.clear()
+    build(graph, example)([x])
+    assert_float32_close(result, 1.5 * x.double() @ weight.double() + 3 * bias)
+    assert set(calls) == {torch.backends.mkldnn.matmul.fp32_precision}
+
+
+def test_fast_products_take_only_this_threads_large_layers_without_gradients(calls):
+    layer, x = nn.Linear(200, 100), torch.randn(3, 100, 200)
+    with fast_products():
+        assert layer(x).requires_grad
+        with torch.no_grad(), ThreadPoolExecutor(1) as other:
+            layer(x[0, :2]), other.submit(torch.no_grad()(layer), x).result()
+            assert not calls
+            output = layer(x)
+    assert calls == [torch.backends.mkldnn.matmul.fp32_precision]
+    assert_float32_close(output, x.double() @ layer.weight.double().t() + layer.bias)

@@ -174,9 +174,11 @@ def test_a_float_that_python_must_see_is_followed_by_value(tweak):
 
 
 @pytest.mark.parametrize("middle", [lambda: nn.Dropout(0.5), lambda: nn.BatchNorm1d(6)])
-def test_train_and_eval_mode_are_followed(middle):
+@pytest.mark.parametrize("recheck", [True, False])
+def test_train_and_eval_mode_are_followed(middle, recheck):
     switch = lambda program, svi, step: program.train(step % 5 < 3)  # noqa: E731
-    assert compare(lambda: PlainVAE(middle=middle), batches(2) * 6, sgd, between=switch).replayed_steps == 11
+    svi = compare(lambda: PlainVAE(middle=middle), batches(2) * 6, sgd, between=switch, recheck=recheck)
+    assert svi.replayed_steps == 11
 
 
 def test_tensors_changed_in_place_frozen_or_replaced_in_the_store_are_followed():
