@@ -1,7 +1,7 @@
 """Chooses which of a table's columns are modelled, or finds those of a model."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from . import identifiers, summary_rows
 from .dataset import Dataset, chunks, spool
 from .io import contents, dtypes
-from .io.levels import can_have_levels, count_levels, respellings
+from .io.levels import can_have_levels, count_levels, identities, possible_levels, respellings
 from .io.listing import listed
 from .io.names import locate
 from .io.table import BATCH_ROWS, Table, first_batch, index_names
@@ -30,11 +30,15 @@ def choose_features(table: Table, declared: Mapping[str, str], categories: bool)
     """The numeric columns and, if the model takes them, the categories. `declared` overrides what is inferred."""
     declared = _by_own_names(table, declared)
     kinds = _kinds(table, declared, categories)
-    levels = _levels(table, kinds, declared) if categories else {}
+    numeric = [place for place, name in enumerate(table.names) if kinds[name] in _NUMERIC]
+    gap_words = cache(lambda: _gap_words(table, numeric))
+    levels = _levels(table, kinds, declared, gap_words) if categories else {}
+    not_gaps = {name: {"not_gaps": sorted(possible_levels(each) - gap_words())} for name, each in levels.items()}
     positions = [place for place, name in enumerate(table.names) if kinds[name] in _NUMERIC or name in levels]
     values, mark = np.empty((0, 0)), None
     if positions:
-        values, mark = _read(table, [table.names[place] for place in positions], positions, levels, training=True)
+        names = [table.names[place] for place in positions]
+        values, mark = _read(table, names, positions, levels, not_gaps, training=True, ask=True)
         kinds |= _reasons_in_values(table, positions, values, declared, levels)
     carried = {
         name: "excluded" if kind == "carry" else kind
@@ -48,7 +52,7 @@ def choose_features(table: Table, declared: Mapping[str, str], categories: bool)
         values, positions = spool(chunk[:, kept] for _, chunk in chunks(values)), [positions[index] for index in kept]
     names = [table.names[place] for place in positions]
     levels = {name: levels[name] for name in names if name in levels}
-    types = _types(table, positions, levels, mark)
+    types = {name: facts | not_gaps.get(name, {}) for name, facts in _types(table, positions, levels, mark).items()}
     return Dataset(table.origin, values, (len(names),), names, carried, table, None, levels, declared, types, positions)
 
 
@@ -67,8 +71,26 @@ def select_features(
             f"{table.origin} lacks the column(s) {listed(missing)}, which the model was trained on{advice}"
         )
     positions = [place for place in found if place is not None]
-    values, _ = _read(table, names, positions, levels, training, types)
+    values, _ = _read(table, names, positions, levels, types, training, ask=False)
     return Dataset(table.origin, values, (len(names),), names, table=table, levels=levels, positions=positions)
+
+
+def group_codes(data: Dataset, name: str) -> np.ndarray:
+    """A code for each row, from 0, which rows share if their cells in this column are equal. Each gap has its own."""
+    if data.table is None or not data.columns:
+        raise ValueError(f"cannot group by {name!r}: {data.name} has no named columns")
+    table, (place,) = data.table, locate([name.strip()], data.table.names)
+    if place is None:
+        raise ValueError(f"cannot group by {name!r}: the columns of {data.name} are {listed(table.names)}")
+    numeric = [position for position, each in zip(data.positions, data.columns) if each not in data.levels]
+    return identities(table.columns[place], lambda: _gap_words(table, numeric))
+
+
+def _gap_words(table: Table, numeric: list[int]) -> set[str]:
+    """The words with which these columns of numbers mark their gaps."""
+    return contents.gap_words(
+        [first_batch(text) for place in numeric if contents.is_text(text := table.columns[place])]
+    )
 
 
 def _by_own_names(table: Table, declared: Mapping[str, str]) -> dict[str, str]:
@@ -82,26 +104,23 @@ def _by_own_names(table: Table, declared: Mapping[str, str]) -> dict[str, str]:
 
 
 def _read(
-    table: Table, names: list[str], positions: list[int], levels: Levels, training: bool, types: dict | None = None
+    table: Table, names: list[str], positions: list[int], levels: Levels, types: dict, training: bool, ask: bool
 ) -> tuple[np.ndarray, str | None]:
-    """The values and their decimal mark. A row of units or totals is an error in training, and otherwise a warning.
-
-    `types` are those of the model's training data, if there is a model.
-    """
+    """The values and their decimal mark. A row of units or totals is an error in training, and otherwise a warning."""
 
     def report(row: int, what: str) -> None:
-        message = f"{table.origin}, row {row}: it holds {what}. Remove it or, if it is data, move it among the others"
+        message = f"{table.origin}, row {row}: it holds {what}"
         if training:
             raise ValueError(message)
         warnings.warn(message, stacklevel=2)
 
     numeric = np.array([name not in levels for name in names])
     if summary_rows.has_units(table, [place for name, place in zip(names, positions) if name not in levels]):
-        report(1, "units or a second header, not numbers")
-    usual_mark = (types or {}).get(names[0], {}).get("decimal")
-    values, mark = read_values(table, positions, [levels.get(name) for name in names], usual_mark, ask=types is None)
-    if (training or table.frame is None) and summary_rows.has_totals(table, values, numeric):
-        report(len(values), "the totals of the rows above")
+        report(1, "units or a second header, not numbers. Remove it or, if it is data, move it among the others")
+    facts = [types.get(name, {}) for name in names]
+    values, mark = read_values(table, positions, [levels.get(name) for name in names], facts, ask)
+    if (training or table.frame is None) and (row := summary_rows.find_totals(table, values, numeric)) is not None:
+        report(row + 1, "the totals of other rows. Remove it and any like it or, if it is data, shuffle the rows")
     return values, mark
 
 
@@ -129,18 +148,17 @@ def _infer(column: pa.ChunkedArray, categories: bool) -> str:
 
 def _sample(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Filled cells from all over the first batch."""
-    filled = first_batch(column).drop_null()
+    filled = first_batch(column)
+    filled = (contents.without(filled, contents.USUAL_GAPS) if contents.is_text(column) else filled).drop_null()
     return filled[:: len(filled) // _SAMPLE_CELLS + 1]
 
 
-def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) -> Levels:
+def _levels(
+    table: Table, kinds: dict[str, str], declared: Mapping[str, str], gap_words: Callable[[], set[str]]
+) -> Levels:
     """The levels of each category, and of text whose cells repeat. One with too many becomes text in `kinds`."""
     columns = {name: table.columns[place] for place, name in enumerate(table.names) if kinds[name] != "carry"}
     wanted = [n for n, kind in kinds.items() if kind == "category" or (kind == "text" and contents.is_text(columns[n]))]
-    numeric = [columns[name] for name, kind in kinds.items() if kind in _NUMERIC]
-    gap_words = cache(
-        lambda: contents.gap_words([first_batch(column) for column in numeric if contents.is_text(column)])
-    )
     found = {}
     for name in wanted:
         column, is_inferred = columns[name], kinds[name] == "text"
@@ -151,6 +169,7 @@ def _levels(table: Table, kinds: dict[str, str], declared: Mapping[str, str]) ->
         is_free = is_inferred and len(pc.unique(first_batch(column))) > 4 * limit + len(contents.MISSING)
         counts = {} if is_free else count_levels(column, gap_words)
         others = respellings(counts) if contents.is_text(column) and name not in declared else {}
+        limit = min(limit, sum(counts.values()) // 2) if is_inferred else limit  # Gaps may be spelled out.
         if not is_free and len(counts) - len(others) <= limit:
             found[name] = [level for level in counts if level not in others]
             for other, usual in list(others.items())[:1]:

@@ -148,12 +148,16 @@ def _open_file(path: Path, schema: Schema | None, dialect: Dialect) -> "Dataset 
 
 def _open_folder(folder: Path, schema: Schema | None) -> "Dataset | Table":
     from .io.images import read_images
-    from .io.parquet import read_parts
+    from .io.parquet import read_parts, refuse_logged_table
 
     files = visible_files(folder)
     images = [file for file in files if file.suffix.lower() in _IMAGES]
-    if not images:  # Names such as _SUCCESS and _delta_log are the notes of the program that wrote the parts.
-        files = [file for file in files if not any(part[0] == "_" for part in file.relative_to(folder).parts)]
+    if not images:
+        refuse_logged_table(folder, files)
+        # Names such as _SUCCESS and _temporary are the notes of the program that wrote the parts.
+        files = [
+            f for f in files if not any(part[0] == "_" and "=" not in part for part in f.relative_to(folder).parts)
+        ]
     if not (chosen := images or [file for file in files if file.suffix.lower() in _PARQUET]):
         raise ValueError(f"{folder} holds no images ({', '.join(_IMAGES)}) and no Parquet files")
     if strays := sorted(set(files) - set(chosen)):

@@ -1,12 +1,15 @@
 """Reads a table's modelled columns into one array of floats."""
 
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .dataset import spool
 from .io import contents, numbers
+from .io.dtypes import Facts
 from .io.levels import can_have_levels, to_codes
 from .io.table import BATCH_ROWS, Table, first_batch
 
@@ -14,9 +17,12 @@ _BATCH_CELLS, _BATCH_MIN_ROWS = 2**22, 1024
 
 
 def read_values(
-    table: Table, positions: list[int], levels: list[list[str] | None], usual_mark: str | None, ask: bool
+    table: Table, positions: list[int], levels: list[list[str] | None], types: list[Facts], ask: bool
 ) -> tuple[np.ndarray, str | None]:
-    """The values, and the decimal mark if any cell has one. `usual_mark` and `ask` go to `numbers.find_mark`."""
+    """The values, and the decimal mark if any cell has one.
+
+    `levels` and `types` are those of each column in training, and `ask` goes to `numbers.find_mark`.
+    """
     plain = set()
     if table.frame is not None:
         from .io import frames
@@ -28,8 +34,17 @@ def read_values(
     columns = {index: contents.decoded(column) for index, column in columns.items()}
     text = [index for index, column in columns.items() if contents.is_text(column)]
     typed = sorted(columns.keys() - set(text))
-    mark = table.decimal or _find_mark(table, {positions[index]: columns[index] for index in text}, usual_mark, ask)
-    table.style = numbers.Style(mark or ".", grouped=table.decimal is not None)
+    mark = _settle_style(table, {positions[index]: columns[index] for index in text}, types[0].get("decimal"), ask)
+    columns |= {index: table.columns[positions[index]] for index in text if positions[index] in table.number_cells}
+    gap_words = cache(lambda: contents.gap_words([first_batch(columns[index]) for index in text]))
+
+    def codes(index: int, known: list[str], start: int, size: int) -> np.ndarray:
+        column, not_gaps = table.columns[positions[index]].slice(start, size), types[index].get("not_gaps", ())
+        try:
+            return to_codes(column, known, lambda: set(not_gaps) - gap_words())
+        except pa.ArrowException:
+            check_can_have_levels(table, positions[index])
+            raise
 
     def read(indices: list[int], column: pa.ChunkedArray, start: int) -> np.ndarray:
         try:
@@ -51,7 +66,7 @@ def read_values(
                 block[:, [index]] = read([index], columns[index].slice(start, size), start)
             for index, each in enumerate(levels):
                 if each is not None:
-                    block[:, index] = _codes(table, positions[index], each, start, size)
+                    block[:, index] = codes(index, each, start, size)
             yield np.ascontiguousarray(block)
 
     return spool(blocks()), mark
@@ -62,12 +77,17 @@ def check_can_have_levels(table: Table, position: int) -> None:
         raise ValueError(f"column {table.names[position]!r} of {table.origin} holds {column.type}, not a category")
 
 
-def _codes(table: Table, position: int, levels: list[str], start: int, size: int) -> np.ndarray:
-    try:
-        return to_codes(table.columns[position].slice(start, size), levels)
-    except pa.ArrowException:
-        check_can_have_levels(table, position)
-        raise
+def _settle_style(table: Table, text: dict[int, pa.ChunkedArray], usual: str | None, ask: bool) -> str | None:
+    """The decimal mark of these columns, if any. A workbook's true numbers have no say in it, and are given it."""
+    true_numbers = {position: cells for position, cells in table.number_cells.items() if position in text}
+    typed_in = {position: pc.if_else(cells, None, text[position]) for position, cells in true_numbers.items()}
+    mark = table.decimal or _find_mark(table, text | typed_in, usual, ask)
+    table.style = numbers.Style(mark or ".", grouped=table.decimal is not None)
+    if true_numbers and mark == ",":
+        table.columns = columns = list(table.columns)
+        for position, cells in true_numbers.items():
+            columns[position] = pc.if_else(cells, pc.replace_substring(text[position], ".", ","), text[position])
+    return mark
 
 
 def _find_mark(table: Table, text: dict[int, pa.ChunkedArray], usual: str | None, ask: bool) -> str | None:

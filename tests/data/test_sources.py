@@ -11,9 +11,11 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import torch
+from pyarrow import parquet
 from scipy import sparse
 from torch.utils.data import TensorDataset
 
@@ -141,3 +143,90 @@ def test_limits(monkeypatch):
 
 def test_the_hash_does_not_see_the_sign_of_a_nan():
     assert read(pd.DataFrame({"a": [1.5, np.nan]})).digest() == read(pd.DataFrame({"a": [1.5, -np.nan]})).digest()
+
+
+def sheet_of(rows, merges=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merges:
+        book.active.merge_cells(cells)
+    book.save("t.xlsx")
+    return book
+
+
+@pytest.mark.parametrize("decimal", [",", None])
+def test_a_workbooks_numbers_stay_numbers_beside_text(decimal):
+    sheet_of([["a", "b"], [1.234, 1.5], ["n/a", "2,5"], [1567, 1.125], ["#REF!", 1e-7], [2.5, "#DIV/0!"]])
+    expected = [[1.234, 1.5], [np.nan, 2.5], [1567, 1.125], [np.nan, 1e-7], [2.5, np.nan]]
+    np.testing.assert_array_equal(read("t.xlsx", dialect=Dialect(decimal=decimal)).values, expected)
+
+
+def test_error_cells_are_not_levels():
+    sheet_of([["kind", "x"], *([kind, 1.5] for kind in ["a", "#REF!", "b", "#VALUE!", "#NAME?"] * 3)])
+    assert read("t.xlsx", categories=True).levels == {"kind": ["a", "b"]}
+
+
+def test_merged_cells_and_empty_rows_keep_the_rows_in_line():
+    rows = [["Prices"], ["region", "low", "high"], [], ["N", 1, 2], [None, 3], [], ["S", 5, 6], [None, 7, 9], ["Note"]]
+    sheet_of(rows, ["A1:C1", "A2:A3", "B2:B3", "C2:C3", "A4:A5", "B5:C5", "A7:A8", "A9:C9"])
+    table = read("t.xlsx").table
+    assert dict(zip(table.names, (column.to_pylist() for column in table.columns))) == {
+        "region": ["N", "N", None, "S", "S", "Note"],
+        "low": [1, 3, None, 5, 7, None],
+        "high": [2, 3, None, 6, 9, None],
+    }
+
+
+def test_a_hidden_sheet_is_read_only_by_name():
+    book = sheet_of([["a"], [1.5], [2]])
+    hidden = book.create_sheet("Lists")
+    hidden.sheet_state = "hidden"
+    hidden.append(["b"])
+    hidden.append([7.5])
+    book.save("t.xlsx")
+    assert read("t.xlsx").columns == ["a"] and read("t.xlsx", dialect=Dialect(sheet="Lists")).columns == ["b"]
+
+
+@pytest.mark.parametrize(
+    "log, name",
+    [("_delta_log/0.json", "Delta Lake"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/1.commit", "Hudi")],
+)
+def test_a_table_with_a_log_is_refused(log, name):
+    for file in Path("lake/t", log), Path("lake/t/data/k=1/0.parquet"):
+        file.parent.mkdir(parents=True)
+        FRAME[:9].to_parquet(file)
+    for folder in "lake", "lake/t", "lake/t/data/k=1":
+        with pytest.raises(ValueError, match=name):
+            read(folder)
+
+
+@pytest.mark.parametrize("keys", [[2020, 2021], ["01234", "99999"], ["a b/c=d", None], [7, None], ["1", "x"]], ids=str)
+def test_partitions_keep_their_values(keys):
+    frame = pl.DataFrame({"_key": keys * 4, "x": np.arange(8.0) ** 2 + 0.5})
+    frame.write_parquet("polars", partition_by="_key")
+    parquet.write_to_dataset(frame.to_arrow(), "arrow", ["_key"])
+    for folder in "polars", "arrow":
+        table = read(folder, declared={"_key": "carry"}).table
+        found = pa.table(list(table.columns), table.names).sort_by("x")
+        assert found["_key"].to_pylist() == keys * 4
+
+
+def test_a_categorical_of_integers_in_parquet_is_a_category():
+    frame = pd.DataFrame({"grade": pd.Categorical([30, 10, None, 20] * 3, ordered=True), "x": FRAME.a[:12]})
+    os.mkdir("parts")
+    frame.to_parquet("parts/0.parquet")
+    for source in "parts", "parts/0.parquet":
+        data = read(source, categories=True)
+        assert data.levels == {"grade": ["10", "20", "30"]} and data.types["grade"]["ordered"]
+        np.testing.assert_array_equal(data.values, read(frame, categories=True).values)
+
+
+@pytest.mark.parametrize("gap", [None, "NA"])
+def test_a_column_is_judged_where_its_cells_begin(gap):
+    late = {"kind": ["a", "b"] * 5, "zip": ["01234", "99999"] * 5, "note": list("abcdefghij"), "n": ["1,5", "2"] * 5}
+    frame = pd.DataFrame({"x": "1"} | {name: [gap] * (table.BATCH_ROWS + 9) + cells for name, cells in late.items()})
+    frame.to_csv("t.csv", sep=";", index=False)
+    data = read("t.csv", categories=True)
+    assert data.levels["kind"] == ["a", "b"] and data.carried == {"zip": "code", "note": "text"}
+    assert data.values[-2:, -1].tolist() == [1.5, 2]

@@ -358,3 +358,53 @@ def test_a_few_ranges_are_a_category_but_prices_are_not():
         assert list(data.levels.values()) == [["< 100 DM", "> 1000 DM", "unknown"]] and len(data) == 20
     with pytest.raises(ValueError, match="--column 'savings=category'"):
         read(frame.assign(savings=["$5", "$10"] * 10), categories=True)
+
+
+def report_with_totals(rng, place, label):
+    """The rows of a report on three regions, and the number of a row of totals."""
+    blocks = [
+        [[region, int(rng.integers(1, 20)), round(rng.uniform(10, 40), 2)] for _ in range(rng.integers(4, 30))]
+        for region in ("North", "South", "West")
+    ]
+    body = [row for block in blocks for row in block]
+
+    def total(rows):
+        return [label.format(rows[0][0]), sum(row[1] for row in rows), round(sum(row[2] for row in rows), 2)]
+
+    return {
+        "top": ([total(body), *body], 1),
+        "above a footnote": ([*body, total(body), ["Source: accounts", None, None]], len(body) + 1),
+        "above a mean": ([*body, total(body), ["Mean", 9.5, 25.1]], len(body) + 1),
+        "below each block": ([row for block in blocks for row in [*block, total(block)]], len(blocks[0]) + 1),
+        "above each block": ([row for block in blocks for row in [total(block), *block]], r"\d+"),
+        "at two levels": ([total(body), *(row for block in blocks for row in [*block, total(block)])], r"\d+"),
+    }[place]
+
+
+@pytest.mark.parametrize("label", ["Total", "{} subtotal", "{}", ""])
+@pytest.mark.parametrize(
+    "place", ["top", "above a footnote", "above a mean", "below each block", "above each block", "at two levels"]
+)
+def test_totals_are_found_wherever_they_stand(place, label):
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        rows, number = report_with_totals(rng, place, label)
+        with pytest.raises(ValueError, match=f"row {number}: it holds the totals"):
+            read(saved(pd.DataFrame(rows, columns=["region", "qty", "price"]).to_csv(index=False)), categories=True)
+
+
+def test_totals_of_a_long_table_and_in_its_middle():
+    values = np.random.default_rng(0).uniform(0, 50, (5000, 2)).round(2)
+    for row in 0, 70, 5000:
+        with pytest.raises(ValueError, match=f"row {row + 1}: it holds the totals"):
+            read(pd.DataFrame(np.insert(values, row, values.sum(0), 0)))
+
+
+def test_rows_that_add_up_by_chance_are_data():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        rows, width = rng.integers(8, 200), rng.integers(1, 6)
+        answers = pd.DataFrame(rng.poisson(rng.choice([0.3, 2]), (rows, width)))
+        read(answers.assign(seen=rng.choice(["all", "some", "total loss"], rows)))
+        read(pd.DataFrame(np.sort(rng.pareto(1, (rows, width + 1)), 0)[::-1] * 100))
+    read(pd.DataFrame({"qty": [1, 2, 3, 6, 1, 4, 2], "paid": 19.99 * np.array([1, 2, 3, 6, 1, 4, 2])}))

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 MISSING = ["", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "null", "(null)", "none", "nil"]
 MISSING += ["missing", "?", "-", "--", "–", "—", ".", "\\n"]
+MISSING += ["#ref!", "#div/0!", "#value!", "#name?", "#num!", "#null!", "#spill!", "#calc!"]  # A spreadsheet's errors.
 PLAIN = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?"
 COMMA_DECIMAL = r"[-+]?\d*,\d+(e[-+]?\d+)?"
 SPACERS = "'’ \u00a0\u202f"  # They stand between thousands, whatever the decimal mark.
@@ -47,6 +48,10 @@ def is_numeric(column: pa.Array) -> bool:
 
 def is_gap(cell: str) -> bool:
     return cell.strip().lower() in MISSING
+
+
+def is_all_gaps(column: pa.Array) -> bool:
+    return is_text(column) and all(tidy(part).null_count == len(part) for part in (column[:64], column))
 
 
 def is_number(cell: str) -> bool:

@@ -4,8 +4,11 @@ A run saves these facts about each modelled column, as far as they apply:
     arrow: its type, unless that is text.
     ordered: present for a categorical.
     decimal: on the first column, the mark with which the table's text wrote numbers.
-    pandas, categories, label, axis: its dtype in a DataFrame, and what `frames.describe` adds.
-`whole` is added when they are used, and says that the model gives whole numbers.
+    not_gaps: for a category, the words such as "none" that are not gaps in it, whether or not it holds them.
+    pandas, category_type, label, axis: its dtype in a DataFrame, and what `frames.describe` adds.
+None of them holds a level. Two more may be added when they are used:
+    whole: the model gives whole numbers.
+    exact: the values are the user's own, so that a type which would round them will not do.
 """
 
 import re
@@ -17,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from . import contents
-from .levels import are_truths
+from .levels import PLACEHOLDER, are_truths
 
 Facts = dict[str, Any]
 
@@ -31,17 +34,33 @@ def describe(column: pa.ChunkedArray, levels: list[str] | None, is_typed: bool) 
     return facts | ({"arrow": str(kind)} if _parse(str(kind)) else {})
 
 
-def to_arrow(values: np.ndarray, levels: list[str] | None, facts: Facts) -> pa.Array:
-    """Fractions stay fractions, even in a column that was of integers."""
+def to_arrow(values: np.ndarray, levels: list[str] | None, facts: Facts, extremes: np.ndarray) -> pa.Array:
+    """Some of a column's values in its training type, or in a wider one if its `extremes` need that.
+
+    NaN becomes a gap. So does the code of a rare level, unless the levels are text and can take the placeholder.
+    """
     if levels is not None:
-        codes, typed = pa.array(values, mask=values >= len(levels)).cast(pa.int32()), typed_levels(levels, facts)
+        typed = typed_levels(levels, facts)
+        if contents.is_text(typed) and extremes[-1] >= len(levels):
+            levels = levels if PLACEHOLDER in levels else [*levels, PLACEHOLDER]
+            values = np.where(values >= len(typed), levels.index(PLACEHOLDER), values)
+            typed = pa.array(levels, pa.string())
         if "ordered" in facts:
-            return pa.DictionaryArray.from_arrays(codes, typed, ordered=facts["ordered"])
-        return typed.take(codes)
+            return pa.DictionaryArray.from_arrays(as_codes(values, levels), typed, ordered=facts["ordered"])
+        return typed.take(as_codes(values, levels))
     kind = _parse(facts.get("arrow", "int64"))
     if kind is None or ((pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not facts.get("whole")):
-        return pa.array(values)
+        return pa.array(values, from_pandas=True)
+    kind = widened(kind, extremes)
+    if facts.get("exact") and not pa.types.is_boolean(kind):
+        shown = nearest(extremes, kind).to_numpy(zero_copy_only=False).astype(str)
+        kind = kind if np.array_equal(shown.astype(float), extremes) else pa.float64()
     return nearest(values, kind)
+
+
+def as_codes(values: np.ndarray, levels: list[str]) -> pa.Array:
+    """Positions among the levels, with null for a gap or an unknown level."""
+    return pa.array(values, mask=~(values < len(levels))).cast(pa.int32())
 
 
 def typed_levels(levels: list[str], facts: Facts) -> pa.Array:
@@ -51,19 +70,36 @@ def typed_levels(levels: list[str], facts: Facts) -> pa.Array:
     return text
 
 
-def nearest(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    """The closest values that a numeric type can hold."""
-    values = np.asarray(values, float)
-    if pa.types.is_boolean(kind):
-        return pa.array(values >= 0.5)
+def widened(kind: pa.DataType, values: np.ndarray) -> pa.DataType:
+    """The numeric type if its range takes in these values, and otherwise the first wider one whose range does."""
+    low, high = (float(extreme.reduce(values, initial=0)) for extreme in (np.fmin, np.fmax))
+
+    def holds(each: pa.DataType) -> bool:
+        if pa.types.is_decimal(each):
+            return max(-low, high) * 10.0**each.scale + 0.5 < 10.0**each.precision * (1 - 1e-14)
+        if pa.types.is_floating(each):
+            return max(-low, high) <= float(np.finfo(each.to_pandas_dtype()).max)
+        least = -(2 ** (each.bit_width - 1)) if pa.types.is_signed_integer(each) else 0
+        return least <= float(np.round(low)) and float(np.round(high)) < least + 2**each.bit_width
+
     if pa.types.is_decimal(kind):
-        most = min(10.0**kind.precision * (1 - 1e-14), 10.0**kind.precision - 1) / 10.0**kind.scale
-        return pc.cast(pa.array(values.clip(-most, most)), kind, safe=False)
-    dtype = kind.to_pandas_dtype()
-    if pa.types.is_integer(kind):
-        limits = np.iinfo(dtype)
-        return pa.array(values.round().clip(limits.min, np.floor(np.nextafter(limits.max + 1.0, 0))).astype(dtype))
-    return pa.array(values.clip(float(np.finfo(dtype).min), float(np.finfo(dtype).max)).astype(dtype))
+        wider = [pa.decimal128(38, kind.scale)]
+    elif pa.types.is_floating(kind):
+        wider = [pa.float32()]
+    else:
+        wider = [each for each in (pa.int16(), pa.int32()) if each.bit_width > kind.bit_width] + [pa.int64()]
+    return next(filter(holds, [kind, *wider]), pa.float64())
+
+
+def nearest(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+    """The values, rounded to a numeric type whose range takes them in. NaN becomes a gap."""
+    gaps = np.isnan(values)
+    values = np.where(gaps, 0, np.asarray(values, float))
+    if pa.types.is_decimal(kind):
+        return pc.cast(pa.array(values, mask=gaps), kind, safe=False)
+    if not pa.types.is_floating(kind):
+        values = values >= 0.5 if pa.types.is_boolean(kind) else values.round()
+    return pa.array(values.astype(kind.to_pandas_dtype()), mask=gaps)
 
 
 def _spelled_type(levels: list[str]) -> Facts:

@@ -1,7 +1,9 @@
 """pandas DataFrames: their columns in Arrow, and answers in their dtypes."""
 
+import datetime
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,13 @@ import pyarrow as pa
 
 from . import contents, dtypes, labels
 from .table import Table, index_names
+
+_FINE_TIME = pa.time64("ns")
+_PARSERS: dict[str, Any] = {
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "decimal": Decimal,
+}
 
 
 class _Columns(Sequence):
@@ -48,27 +57,53 @@ def describe(frame: pd.DataFrame, positions: list[int]) -> list[dtypes.Facts]:
     for position in positions:
         facts: dtypes.Facts = {"pandas": str(kinds[position]), "label": labels.to_json(names[position])}
         if isinstance(kinds[position], pd.CategoricalDtype):
-            facts["categories"] = list(map(labels.to_json, kinds[position].categories))
+            facts |= category_facts(kinds[position].categories)
         described.append(facts)
     if any(name is not None for name in frame.columns.names):
         described[0]["axis"] = list(map(labels.to_json, frame.columns.names))
     return described
 
 
+def category_facts(categories: pd.Index) -> dtypes.Facts:
+    """The type of categories whose levels are only their text, such as intervals or dates."""
+    if categories.dtype.kind in "mM" or isinstance(categories, (pd.IntervalIndex, pd.PeriodIndex)):
+        return {"category_type": str(categories.dtype)}
+    return {"category_type": categories.inferred_type} if categories.inferred_type in _PARSERS else {}
+
+
+def _categories(levels: list[str], name: str) -> pd.Index:
+    """The categories that these levels spell. `name` is their type, from `category_facts`."""
+    if name in _PARSERS:
+        return pd.Index(list(map(_PARSERS[name], levels)))
+    if isinstance(dtype := pd.api.types.pandas_dtype(name), pd.IntervalDtype):
+        ends = (pd.Index([level[1:-1].split(", ")[side] for level in levels]).astype(dtype.subtype) for side in (0, 1))
+        return pd.IntervalIndex.from_arrays(*ends, dtype.closed)
+    return pd.Index(levels, dtype=dtype)
+
+
 def typed(values: np.ndarray, levels: list[str] | None, facts: dtypes.Facts) -> Any:
     """A column of answers, in its training dtype if that can hold them."""
-    if levels is not None and len(categories := facts.get("categories", ())) == len(levels):
+    if levels is not None and "category_type" in facts:
         codes = np.where(values < len(levels), values, -1).astype(int)
-        return pd.Series(pd.Categorical.from_codes(codes, list(map(labels.from_json, categories)), facts["ordered"]))
-    array, dtype = dtypes.to_arrow(values, levels, facts), facts.get("pandas", "category")
-    series = array.to_pandas()
-    if dtype == "category" or (str(array.type) != facts.get("arrow") and not contents.is_text(array)):
-        return series
+        return pd.Categorical.from_codes(codes, _categories(levels, facts["category_type"]), facts["ordered"])
+    array = dtypes.to_arrow(values, levels, facts, np.array([np.fmin.reduce(values), np.fmax.reduce(values)]))
+    dtype = facts.get("pandas", "category")
     if dtype.endswith("[pyarrow]"):
         return pd.Series(pd.arrays.ArrowExtensionArray(array))
-    with suppress(TypeError, ValueError):  # Not every dtype can be made from its name.
-        return series.astype(dtype)
+    series = array.to_pandas(types_mapper=_nullable if array.null_count else None)
+    is_widened = str(array.type) != facts.get("arrow") and not contents.is_text(array)
+    needs_gaps = array.null_count and _nullable(array.type) and dtype != "object"
+    if dtype != "category" and not (is_widened or needs_gaps):
+        with suppress(TypeError, ValueError):  # Not every dtype can be made from its name.
+            return series.astype(dtype)
     return series
+
+
+def _nullable(kind: pa.DataType) -> Any:
+    """pandas' dtype for integers or truths with gaps."""
+    if pa.types.is_integer(kind):
+        return pd.api.types.pandas_dtype(str(kind).capitalize().replace("Ui", "UI"))
+    return pd.BooleanDtype() if pa.types.is_boolean(kind) else None
 
 
 def new_frame(values: np.ndarray, names: list[str], levels: dict[str, list[str]], types: dict[str, Any]) -> Any:
@@ -93,21 +128,23 @@ def beside(given: pd.Index, carried: list[Any], new: list[str]) -> pd.Index:
     return pd.MultiIndex.from_tuples(padded, names=given.names)
 
 
-def filled(old: pd.Series, gaps: np.ndarray, new: pa.Array, column: pa.ChunkedArray) -> pd.Series:
-    """`old` with the cells at `gaps` taken from `new`, which is `column`, its Arrow form, filled in."""
-    dtype, fills = old.dtype, contents.decoded(new).filter(gaps)
+def filled(old: pd.Series, gaps: np.ndarray, fills: pa.Array, column: pa.ChunkedArray) -> pd.Series:
+    """A copy of `old`, whose Arrow form is `column`, with `fills` at its `gaps`. Its dtype widens if it must."""
+    dtype = old.dtype
     if isinstance(dtype, np.dtype) and dtype.kind == "f" and pa.types.is_floating(fills.type):
-        values = old.to_numpy(copy=True)
+        values = old.to_numpy(np.result_type(dtype, fills.type.to_pandas_dtype()), copy=True)
         values[gaps] = np.asarray(fills)
         return pd.Series(values, old.index)
     objects, added = old.to_numpy(object, copy=True), fills.to_pylist()
     if isinstance(dtype, pd.CategoricalDtype):
         own = dict(zip(column.chunk(0).dictionary.to_pylist(), dtype.categories))
         added = [own.get(cell, cell) for cell in added]
-        if extra := [cell for cell in dict.fromkeys(added) if cell not in dtype.categories]:
+        if extra := [cell for cell in dict.fromkeys(added) if cell is not None and cell not in dtype.categories]:
             dtype = pd.CategoricalDtype([*dtype.categories, *extra], dtype.ordered)
-    elif new.type != column.type and dtype != np.dtype(object):  # The dtype cannot hold them.
-        return new.to_pandas().set_axis(old.index)
+    elif fills.type != column.type and dtype != np.dtype(object):
+        if gaps.all():
+            return fills.to_pandas().set_axis(old.index)
+        dtype = (_nullable(column.type) and _nullable(fills.type)) or object
     elif contents.is_text(fills) and not all(isinstance(cell, str) for cell in objects[~gaps]):
         own = dict(zip(column.filter(~gaps).to_pylist(), objects[~gaps]))  # Numbers mixed with words.
         added = [own.get(cell, cell) for cell in added]
@@ -116,12 +153,12 @@ def filled(old: pd.Series, gaps: np.ndarray, new: pa.Array, column: pa.ChunkedAr
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
-    """The table as a DataFrame, in which integers beside a gap stay integers."""
-    frame, index = table.to_pandas(integer_object_nulls=True), index_names(table.schema)
+    """The table as a DataFrame. Integers beside a gap stay integers, and times of day keep their nanoseconds."""
+    frame = table.to_pandas(integer_object_nulls=True, types_mapper={_FINE_TIME: pd.ArrowDtype(_FINE_TIME)}.get)
+    index = index_names(table.schema)
     for position, field in enumerate(field for field in table.schema if field.name not in index):
         if pa.types.is_integer(field.type) and table[field.name].null_count and frame.iloc[:, position].dtype == object:
-            dtype = str(field.type).capitalize().replace("Ui", "UI")
-            frame.isetitem(position, frame.iloc[:, position].astype(dtype))
+            frame.isetitem(position, frame.iloc[:, position].astype(_nullable(field.type)))
     return frame
 
 

@@ -1,8 +1,9 @@
-"""Puts imputed values into the gaps of a column, and leaves its other cells and its type as they came."""
+"""Puts imputed values into the gaps of a column, and leaves its other cells as they came."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,85 +12,107 @@ import pyarrow.compute as pc
 from . import contents, dtypes, numbers
 from .table import Table
 
-# Takes some rows of the column, their values with the gaps filled, and where the gaps were.
-Filler = Callable[[pa.ChunkedArray, np.ndarray, np.ndarray], pa.Array]
-
 _FLOAT_DIGITS = 15
 AS_WRITTEN = pa.struct([("as written", pa.string())])  # Numbers that a text file is to have digit for digit.
 
 
-def for_levels(column: pa.ChunkedArray, levels: list[str], facts: dtypes.Facts, retype: bool) -> Filler:
-    """With `retype`, text that spells truths or integers becomes them."""
-    typed = dtypes.typed_levels(levels, facts)
-    is_empty = column.null_count == len(column) and not pa.types.is_dictionary(column.type)
-    if (retype or is_empty) and not (contents.is_text(column) and contents.is_text(typed)):
-        return lambda given, values, gaps: dtypes.to_arrow(values, levels, facts)
-    fills, kind = pa.array(levels, pa.string()), contents.decoded(column[:0]).type
-    with suppress(pa.ArrowException):  # If the levels do not fit the column's type, both become text.
-        fills = (fills if contents.is_text(contents.decoded(column[:0])) else typed).cast(kind)
+class Filler(NamedTuple):
+    """How to fill one column. The model's values reach only its gaps, and all other cells come from the input."""
 
-    def fill(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
-        new = fills.take(np.where(gaps, values, 0).astype(int))
-        return pc.if_else(gaps, new, contents.decoded(given).cast(fills.type))
+    guessed: Callable[[np.ndarray], pa.Array]  # The model's values, in the output's type.
+    observed: Callable[[pa.ChunkedArray, np.ndarray], Any]  # The input's cells in that type, given how they were read.
+    finish: Callable[[pa.Array], pa.Array] = lambda cells: cells
 
-    if not pa.types.is_dictionary(column.type):
-        return fill
-    own = pc.unique(pa.chunked_array([part.dictionary.cast(fills.type) for part in column.chunks]))
-    index_type = column.type.index_type
-    if len(pc.unique(pa.chunked_array([own, fills]))) > np.iinfo(index_type.to_pandas_dtype()).max:
-        index_type = pa.int32()
-
-    def fill_categorical(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
-        dictionary = pc.unique(pa.chunked_array([own, fills.take(np.unique(values[gaps]).astype(int))]))
-        codes = pc.index_in(fill(given, values, gaps), dictionary).cast(index_type)
-        return pa.DictionaryArray.from_arrays(codes.combine_chunks(), dictionary, ordered=column.type.ordered)
-
-    return fill_categorical
+    def fill(self, given: pa.ChunkedArray, read: np.ndarray, values: np.ndarray) -> pa.Array:
+        """The `given` cells, with `values` where they were `read` as gaps."""
+        gaps, places = np.isnan(read), np.arange(len(read))
+        places[gaps] = len(read) + np.arange(gaps.sum())
+        observed = pa.chunked_array(self.observed(contents.decoded(given), read)).combine_chunks()
+        return self.finish(pa.concat_arrays([observed, self.guessed(values[gaps])]).take(places))
 
 
-def for_numbers(column: pa.ChunkedArray, table: Table, filled: np.ndarray, as_text: bool) -> Filler:
-    """`filled` are all the column's values, and `as_text` says that they go to a text file."""
-    sample = contents.decoded(column[:1000])
-    if contents.is_text(sample) and (table.is_typed or as_text):
+def for_levels(
+    table: Table, position: int, gaps: np.ndarray, guesses: np.ndarray, levels: list[str], facts: dict, as_text: bool
+) -> Filler:
+    """The filler of a category. `guesses` are the codes for its `gaps`, and `as_text` marks output to a text file."""
+    column, typed = table.columns[position], dtypes.typed_levels(levels, facts)
+    own = contents.decoded(column[:0])
+    is_text, is_categorical = contents.is_text(own), pa.types.is_dictionary(column.type)
+    if gaps.all() and not is_categorical and not (is_text and contents.is_text(typed)):
+        return Filler(lambda codes: typed.take(dtypes.as_codes(codes, levels)), _nulls(typed.type))
+    if is_text and not (table.is_typed or as_text or contents.is_text(typed)):
+        with suppress(pa.ArrowException):  # A text file's truths or integers get their type, if all cells can.
+            _parsed(pc.unique(column.filter(~gaps)), typed.type)
+            return Filler(
+                lambda codes: typed.take(dtypes.as_codes(codes, levels)),
+                lambda given, read: _parsed(pc.if_else(np.isnan(read), None, given), typed.type),
+            )
+    used = np.unique(guesses[guesses < len(levels)]).astype(int)
+    fills = (pa.array(levels, pa.string()) if is_text else typed).take(used)
+    with suppress(pa.ArrowException):
+        fills = fills.cast(own.type)
 
-        def fill_text(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
-            given, new = contents.decoded(given), pa.array(values, pa.float64()).cast(pa.string())
-            if not as_text:
-                return pc.if_else(gaps, pc.replace_substring(new, ".", table.style.mark).cast(given.type), given)
-            given = pc.utf8_trim_whitespace(given.cast(pa.string()))
-            if table.style != numbers.Style():
-                given = numbers.plain_text(given, table.style)
-            return pc.make_struct(pc.if_else(gaps, new, given), field_names=[AS_WRITTEN[0].name])
+    def guessed(codes: np.ndarray) -> pa.Array:
+        return fills.take(pc.index_in(dtypes.as_codes(codes, levels), pa.array(used, pa.int32())))
 
-        return fill_text
-    if contents.is_text(sample):
-        return _for_spelled_numbers(column, table.style, filled)
-    if pa.types.is_null(sample.type) or not contents.is_numeric(sample):  # It is all gaps.
-        return lambda given, values, gaps: pa.array(values)
-    wide = pa.float32() if pa.types.is_float16(sample.type) else sample.type  # Arrow cannot choose among halves.
+    def observed(given: pa.ChunkedArray, read: np.ndarray) -> pa.ChunkedArray:
+        if table.is_typed and contents.is_text(fills) and not is_text:
+            raise ValueError(
+                f"column {table.names[position]!r} of {table.origin} holds {own.type}, which has no room for the "
+                f"level {fills[-1].as_py()!r}: make it a column of text"
+            )
+        return given.cast(fills.type)
 
-    def fill(given: pa.ChunkedArray, values: np.ndarray, gaps: np.ndarray) -> pa.Array:
-        new = dtypes.nearest(np.where(gaps, values, 0), sample.type)
-        return pc.if_else(gaps, new.cast(wide), contents.decoded(given).cast(wide)).cast(sample.type)
+    def as_categorical(cells: pa.Array) -> pa.Array:
+        known = pc.unique(pa.chunked_array([*(part.dictionary.cast(fills.type) for part in column.chunks), fills]))
+        codes = pc.index_in(cells, known).cast(dtypes.widened(column.type.index_type, np.array([len(known)], float)))
+        return pa.DictionaryArray.from_arrays(codes, known, ordered=column.type.ordered)
 
-    return fill
+    return Filler(guessed, observed, as_categorical) if is_categorical else Filler(guessed, observed)
+
+
+def for_numbers(table: Table, position: int, read: np.ndarray, guesses: np.ndarray, as_text: bool) -> Filler:
+    """The filler of a column of numbers, which was `read` as these. `guesses` are the values for its gaps."""
+    column, style = table.columns[position], table.style
+    own = contents.decoded(column[:0])
+
+    def spelled(values: np.ndarray) -> pa.Array:
+        return dtypes.nearest(values, pa.float64()).cast(pa.string())
+
+    def as_written(given: pa.ChunkedArray, read: np.ndarray) -> pa.ChunkedArray:
+        text = pc.utf8_trim_whitespace(given.cast(pa.string()))
+        return text if style == numbers.Style() else numbers.plain_text(text, style)
+
+    if not contents.is_text(own):
+        if pa.types.is_null(own.type) or not contents.is_numeric(own):  # It is all gaps.
+            return Filler(lambda values: dtypes.nearest(values, pa.float64()), _nulls(pa.float64()))
+        kind = own.type if pa.types.is_boolean(own.type) else dtypes.widened(own.type, guesses)
+        return Filler(lambda values: dtypes.nearest(values, kind), lambda given, read: given.cast(kind))
+    if as_text:
+        return Filler(spelled, as_written, lambda text: pa.StructArray.from_arrays([text], fields=list(AS_WRITTEN)))
+    if table.is_typed:
+        return Filler(
+            lambda values: pc.replace_substring(spelled(values), ".", style.mark).cast(own.type),
+            lambda given, read: given,
+        )
+    return _for_spelled_numbers(column, style, np.concatenate([read[~np.isnan(read)], guesses]))
 
 
 def _for_spelled_numbers(column: pa.ChunkedArray, style: numbers.Style, filled: np.ndarray) -> Filler:
     """A text file's numbers become integers if they are written so, and decimals if a float would change them."""
     largest = np.abs(filled).max()
     if largest > 1e9 and (exact := _exact_type(numbers.plain_text(column, style), largest)):
-        decimal = pa.decimal128(38, getattr(exact, "scale", 0))
-        return lambda given, values, gaps: pc.if_else(
-            gaps, dtypes.nearest(values, decimal), numbers.plain_text(given, style).cast(decimal)
-        ).cast(exact)
+        return Filler(
+            lambda values: dtypes.nearest(values, exact),
+            lambda given, read: numbers.plain_text(given, style).cast(exact),
+        )
     whole = largest < 2**53 and not (filled % 1).any()
-    if whole and not pc.any(pc.match_substring(column[:1000], style.mark)).as_py():
-        return lambda given, values, gaps: pa.array(values.astype(np.int64))
-    return lambda given, values, gaps: pa.array(values)
+    kind = pa.int64() if whole and not pc.any(pc.match_substring(column[:1000], style.mark)).as_py() else pa.float64()
+    return Filler(lambda values: dtypes.nearest(values, kind), lambda given, read: [dtypes.nearest(read, kind)])
 
 
 def _exact_type(text: pa.ChunkedArray, largest: float) -> pa.DataType | None:
+    """The type that keeps every digit of these numbers, if a float does not."""
     long = text.filter(pc.greater(pc.binary_length(text), _FLOAT_DIGITS)).to_pylist()
     if largest > 1e27 or contents.count(text, r"-?\d+(\.\d{1,10})?") < len(text) - text.null_count:
         return None
@@ -97,3 +120,14 @@ def _exact_type(text: pa.ChunkedArray, largest: float) -> pa.DataType | None:
     if not scale and long and largest < 2.0**63:
         return pa.int64()
     return None if all(Decimal(cell) == Decimal(repr(float(cell))) for cell in long) else pa.decimal128(38, scale)
+
+
+def _parsed(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Text as the values that it spells. It raises Arrow's error where that would change one, as from 007 to 7."""
+    if contents.count(text, r"\s*\d\s*" if pa.types.is_boolean(kind) else r"\s*0\d+\s*"):
+        raise pa.ArrowInvalid(f"these cells are not of type {kind}")
+    return pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"\.0+$", "").cast(kind)
+
+
+def _nulls(kind: pa.DataType) -> Callable[[pa.ChunkedArray, np.ndarray], Any]:
+    return lambda given, read: [pa.nulls(len(given), kind)]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from .contents import MISSING, PLAIN, is_gap, is_text
 from .formulas import unguard
 
+PLACEHOLDER = "(rare)"  # It stands in new rows for any level that the model does not know by name.
 # These also name real levels, such as no insurance or an answer withheld.
 _AMBIGUOUS = {"none", "nil", "missing", "?", "-", "--", "–", "—", "."}
 _TRUTHS = {"false": "0", "true": "1"}
@@ -36,12 +37,16 @@ def count_levels(column: pa.ChunkedArray, gap_words: Callable[[], set[str]]) -> 
     if pa.types.is_dictionary(column.type):
         return counts
     gaps = {word.lower() for word in counts}.intersection(MISSING)
-    if gaps & _AMBIGUOUS:
-        gaps -= _AMBIGUOUS - gap_words()
-    codes = [word for word in counts if word.lower() not in gaps]
-    if "na" in gaps and len(codes) > 2 and all(len(code) == 2 and code.isupper() for code in codes):
-        gaps -= {"na"} - gap_words()  # North America, or Namibia.
+    if meant := gaps.intersection(possible_levels(list(counts))):
+        gaps -= meant - gap_words()
     return {word: counts[word] for word in sorted(counts, key=lambda w: (_key(w), w)) if word.lower() not in gaps}
+
+
+def possible_levels(words: list[str]) -> set[str]:
+    """The spellings of a gap that are levels in a column of these words, unless the table's numbers use them too."""
+    codes = [word for word in words if not is_gap(word)]
+    are_codes = len(codes) > 2 and all(len(code) == 2 and code.isupper() for code in codes)
+    return _AMBIGUOUS | {"na"} if are_codes and "NA" in words else set(_AMBIGUOUS)  # North America, or Namibia.
 
 
 def respellings(counts: dict[str, int]) -> dict[str, str]:
@@ -57,18 +62,44 @@ def respellings(counts: dict[str, int]) -> dict[str, str]:
     return others
 
 
-def to_codes(column: pa.ChunkedArray, levels: list[str]) -> np.ndarray:
-    """Each cell's position among the levels, as a float. A new level comes after the last, and a gap is NaN."""
+def to_codes(column: pa.ChunkedArray, levels: list[str], not_gaps: Callable[[], Container[str]]) -> np.ndarray:
+    """Each cell's position among the levels, as a float. An unknown level comes after the last, and a gap is NaN."""
     words, places = _words(column)
-    return np.array([*codes_of(words, levels), np.nan], float)[places]
+    if pa.types.is_dictionary(column.type):
+        return np.array([*codes_of(words, levels, lambda: MISSING), np.nan], float)[places]
+    return np.array([*codes_of(words, levels, not_gaps), np.nan], float)[places]
 
 
-def codes_of(words: Sequence[str], levels: list[str]) -> list[float]:
+def codes_of(words: Sequence[str], levels: list[str], not_gaps: Callable[[], Container[str]] = set) -> list[float]:
+    """The words' codes. A word is a gap only if it spells no level, and is not among those that `not_gaps` gives."""
     exact = dict(zip(levels, range(len(levels))))
     if all(word in exact for word in words):
         return [exact[word] for word in words]
     loose = {_key(level): code for level, code in exact.items()}
-    return [exact.get(word, np.nan if is_gap(word) else loose.get(_key(word), len(levels))) for word in words]
+
+    def code(word: str) -> float:
+        if word and (key := _key(word)) in loose:
+            return loose[key]
+        return np.nan if is_gap(word) and not (word and word.lower() in not_gaps()) else len(levels)
+
+    return [exact[word] if word in exact else code(word) for word in words]
+
+
+def identities(column: pa.ChunkedArray, gap_words: Callable[[], set[str]]) -> np.ndarray:
+    """A number for each row, from 0, which rows share if their cells are equal. Each gap has its own."""
+    try:
+        words, places = _words(column)
+    except pa.ArrowException:  # Such as lists or bytes.
+        spelled = [None if cell is None else repr(cell) for cell in column.to_pylist()]
+        words, places = _words(pa.chunked_array([spelled], pa.string()))
+    meant = MISSING if pa.types.is_dictionary(column.type) else possible_levels(words) - gap_words()
+    known: dict[str, int] = {}
+    numbers = [
+        -1 if is_gap(word) and word.lower() not in meant else known.setdefault(word, len(known)) for word in words
+    ]
+    codes = np.array([*numbers, -1])[places]
+    codes[codes < 0] = len(known) + np.arange((codes < 0).sum())
+    return np.unique(codes, return_inverse=True)[1]
 
 
 def are_truths(levels: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """A model's answers, row for row, and how they go back to the user in the form the data came in."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Result:
     levels: dict[str, list[str]] = field(default_factory=dict)  # Of the columns whose values are positions in them.
     types: dict[str, Any] = field(default_factory=dict)  # The dtypes of the training data's columns.
     fills_gaps: bool = False  # Whether the source's observed cells stand, and only its missing ones are new.
+    carries: bool = True  # Whether `like` gives the carried columns too. A file gets them either way.
 
     @property
     def array(self) -> np.ndarray:
@@ -41,6 +43,9 @@ class Result:
 
             if words := [name for name, levels in self.levels.items() if not are_truths(levels)]:
                 raise ValueError(f"an array cannot hold the categories {listed(words)}: write a .csv or .parquet file")
+            if not self.fills_gaps:  # Truths have no room for the placeholder.
+                are_levels = np.isin(self.names or [], list(self.levels))
+                return np.where(are_levels & (self.values > 1), np.nan, self.values).reshape(-1, *self.shape)
         return self.values.reshape(len(self.values), *self.shape)
 
     @property
@@ -79,6 +84,7 @@ class Result:
             yield frames.to_arrow(self._beside_frame(self.table.frame), as_text)
             return
         fillers, size = self._fillers(as_text), max(_BATCH_MIN_ROWS, _BATCH_CELLS // len(self.layout))
+        extremes = np.stack([np.fmin.reduce(self.values), np.fmax.reduce(self.values)], 1)
         for start in range(0, len(self.values), size):
             block, columns = np.asfortranarray(self.values[start : start + size]), []
             for name, index, position in self.layout:
@@ -86,10 +92,11 @@ class Result:
                 if index is None or (index in fillers and fillers[index] is None):
                     columns.append(given)
                 elif index in fillers:
-                    columns.append(fillers[index](given, block[:, index], self._gaps(index, start, start + size)))
+                    columns.append(fillers[index].fill(given, self._read(index)[start : start + size], block[:, index]))
                 else:
                     name = self.names[index] if self.names else name
-                    columns.append(dtypes.to_arrow(block[:, index], self.levels.get(name), self.types.get(name, {})))
+                    facts = self.levels.get(name), self.types.get(name, {}), extremes[index]
+                    columns.append(dtypes.to_arrow(block[:, index], *facts))
             yield pa.table(columns, schema=self._schema(columns))
 
     def like(self, data: Any) -> Any:
@@ -99,8 +106,19 @@ class Result:
             return torch.from_numpy(self.array).to(data.device, dtype)
         if not (self.names and (self.source is None or self._has_columns)):
             return self.array
+        return (self if self.carries or self.source is None else self._without_carried())._as_table(data)
+
+    def _without_carried(self) -> "Result":
+        from .table import index_names
+
+        bare, index = copy.copy(self), index_names(self.table.schema)
+        bare.layout = [each for each in self.layout if each.computed is not None or each.name in index]
+        return bare
+
+    def _as_table(self, data: Any) -> Any:
         import pyarrow as pa
 
+        assert self.names
         if self.table is not None and self.table.frame is None and hasattr(data, "__arrow_c_stream__"):
             answer = pa.concat_tables(self.batches()) if self.shape else pa.table({self.names[0]: self.array})
             if type(data).__module__.startswith("polars"):
@@ -128,9 +146,10 @@ class Result:
     def _in_place(self) -> bool:
         return self._has_columns and self.source is not None and self.names == self.source.columns
 
-    def _gaps(self, index: int, start: int = 0, stop: int | None = None) -> np.ndarray:
+    def _read(self, index: int) -> np.ndarray:
+        """A column as it was read, with NaN at its gaps."""
         assert self.source is not None
-        return np.isnan(self.source.values[start:stop, index])
+        return self.source.values[:, index]
 
     def _fillers(self, as_text: bool) -> dict[int, Any]:
         """For each feature, how to fill its gaps. None where the given column stands as it is."""
@@ -144,26 +163,30 @@ class Result:
         for index, (name, position) in enumerate(zip(self.names, self.source.positions)):
             if not gappy[index] and (table.is_typed or not contents.is_text(table.columns[position])):
                 fillers[index] = None
-            elif levels := self.levels.get(name):
-                retype = not (table.is_typed or as_text) and self.values[:, index].max() < len(levels)
-                fillers[index] = imputed.for_levels(table.columns[position], levels, self.types.get(name, {}), retype)
+                continue
+            gaps = np.isnan(read := self._read(index))
+            guesses, facts = self.values[gaps, index], self.types.get(name, {})
+            if name in self.levels:
+                fillers[index] = imputed.for_levels(table, position, gaps, guesses, self.levels[name], facts, as_text)
             else:
-                fillers[index] = imputed.for_numbers(table.columns[position], table, self.values[:, index], as_text)
+                fillers[index] = imputed.for_numbers(table, position, read, guesses, as_text)
         return fillers
 
     def _schema(self, columns: list[Any]) -> Any:
         """The output's Arrow schema. A column that keeps its name and type keeps its metadata too."""
         import pyarrow as pa
 
-        from .table import notes_on
+        from .table import has_new_levels, notes_on
 
         fields = [pa.field(each.name, column.type) for each, column in zip(self.layout, columns)]
         if self.table is None or (given := self.table.schema) is None:
             return pa.schema(fields)
         kept = set()
-        for place, (name, _, position) in enumerate(self.layout):
+        for place, (name, index, position) in enumerate(self.layout):
             if position is not None and (own := given.field(position)).name == name and own.type == fields[place].type:
-                fields[place] = own
+                # Polars lists an Enum's levels in the metadata, and would make any other level a gap.
+                is_new = index is not None and has_new_levels(columns[place], self.table.columns[position])
+                fields[place] = own.remove_metadata() if is_new else own
                 kept.add(name)
         return pa.schema(fields, notes_on(given, kept, self._in_place))
 
@@ -176,12 +199,11 @@ class Result:
         assert self.source is not None and self.names
         if self.fills_gaps:
             answer = given.copy()
-            for index, fill in self._fillers(False).items():
-                if fill is not None:
-                    position, gaps = self.source.positions[index], self._gaps(index)
-                    column = self.table.columns[position]
-                    new = fill(column, self.values[:, index], gaps)
-                    answer.isetitem(position, frames.filled(given.iloc[:, position], gaps, new, column))
+            for index, filler in self._fillers(False).items():
+                if filler is not None:
+                    position, gaps = self.source.positions[index], np.isnan(self._read(index))
+                    old, fills = given.iloc[:, position], filler.guessed(self.values[gaps, index])
+                    answer.isetitem(position, frames.filled(old, gaps, fills, self.table.columns[position]))
             return answer
         answer = frames.new_frame(self.values, self.names, self.levels, self.types)
         answer.index = given.index
@@ -189,8 +211,9 @@ class Result:
         if carried:
             answer = pd.concat([given.take(list(carried), axis=1), answer], axis=1, ignore_index=True)
         if self._in_place:
-            answer = answer.take(np.argsort([*carried, *self.source.positions]), axis=1)
-            answer.columns = given.columns
+            places = [*carried, *self.source.positions]
+            answer = answer.take(np.argsort(places), axis=1)
+            answer.columns = given.columns if len(places) == given.shape[1] else given.columns.take(sorted(places))
         else:
             own, names = given.columns.tolist(), self.table.names
             labels = [own[place] if name == names[place] else name for place, name in carried.items()]

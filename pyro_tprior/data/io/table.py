@@ -5,13 +5,15 @@ import mmap
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from .. import dataset
+from . import contents
 from .numbers import Style
 
 BATCH_ROWS = 2**16
@@ -29,6 +31,8 @@ class Table:
     style: Style = Style()  # Settled when its numbers are read.
     schema: pa.Schema | None = None  # Of a source that has types: its own names, and what pandas noted there.
     frame: Any = None  # The DataFrame that it stands for.
+    # By position, where a workbook's column mixes numbers with text: which of its cells were numbers.
+    number_cells: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_width(self.origin, len(self.names))
@@ -59,8 +63,11 @@ def check_width(origin: str, width: int) -> None:
 
 
 def first_batch(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The rows by which a column is judged."""
-    return column if len(column) <= BATCH_ROWS else column.slice(0, BATCH_ROWS)
+    """The rows by which a column of text is judged: the first batch that has more than gaps."""
+    start = 0
+    while start + BATCH_ROWS < len(column) and contents.is_all_gaps(column.slice(start, BATCH_ROWS)):
+        start = min(start + BATCH_ROWS, len(column) - BATCH_ROWS)
+    return column if len(column) <= BATCH_ROWS else column.slice(start, BATCH_ROWS)
 
 
 def index_names(schema: pa.Schema | None) -> list[str]:
@@ -78,6 +85,13 @@ def notes_on(schema: pa.Schema, kept: set[str], same_labels: bool) -> dict[bytes
     if not same_labels:  # New names are text, whatever the others were.
         notes["column_indexes"] = []
     return schema.metadata | {b"pandas": json.dumps(notes)}
+
+
+def has_new_levels(new: pa.Array | pa.ChunkedArray, old: pa.ChunkedArray) -> bool:
+    """Whether a categorical that was made from `old` has gained levels."""
+    if not isinstance(new, pa.DictionaryArray):
+        return False
+    return not set(new.dictionary.to_pylist()) <= {each for part in old.chunks for each in part.dictionary.to_pylist()}
 
 
 def gather(batches: Iterable[pa.RecordBatch]) -> list[pa.ChunkedArray]:

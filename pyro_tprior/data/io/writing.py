@@ -11,11 +11,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from PIL import Image
+from pyarrow import parquet
 
 from ..dataset import spool
 from ..schema import image_shape
 from . import csv_output
 from .atomic import replacing
+from .parquet import read_parquet
 from .result import Result, unused
 from .table import BATCH_ROWS, notes_on
 
@@ -87,18 +89,28 @@ def _replacing(path: Path) -> Iterator[Path]:
 
 def _write_table(batches: Iterator[pa.Table], path: Path, separator: str | None) -> None:
     first = next(batches)
+    if separator is None:
+        _write_parquet(chain([first], batches), path, first.schema)
+        return
     with open(path, "wb") as file, pa.output_stream(file, compression="gzip" if path.suffix == ".gz" else None) as out:
-        if separator is None:
-            from pyarrow import parquet
+        out.write(csv_output.header(first.schema, separator))
+        for batch in chain([first], batches):
+            for start in range(0, len(batch), BATCH_ROWS):
+                out.write(csv_output.lines(batch.slice(start, BATCH_ROWS), separator))
 
-            with parquet.ParquetWriter(out, first.schema) as writer:
-                for batch in chain([first], batches):
-                    writer.write_table(batch.cast(first.schema))
+
+def _write_parquet(batches: Iterator[pa.Table], path: Path, schema: pa.Schema) -> None:
+    """Write the batches. If a later draw needs a wider type, the file begins again with that."""
+    with open(path, "wb") as file, parquet.ParquetWriter(file, schema) as writer:
+        for batch in batches:
+            if (wider := pa.unify_schemas([schema, batch.schema], promote_options="permissive")).types != schema.types:
+                break
+            writer.write_table(batch.cast(schema))
         else:
-            out.write(csv_output.header(first.schema, separator))
-            for batch in chain([first], batches):
-                for start in range(0, len(batch), BATCH_ROWS):
-                    out.write(csv_output.lines(batch.slice(start, BATCH_ROWS), separator))
+            return
+    kept = {old.name for old, new in zip(schema, wider) if old.type == new.type}
+    written = pa.table(read_parquet(path).columns, schema.names).cast(schema)
+    _write_parquet(chain([written, batch], batches), path, pa.schema(wider, notes_on(schema, kept, same_labels=False)))
 
 
 def _contact_sheet(result: Result) -> Image.Image:
