@@ -126,19 +126,18 @@ def _unlabelled_total(values: np.ndarray) -> int | None:
 
 def _chances(values: np.ndarray, sums: np.ndarray, terms: np.ndarray) -> np.ndarray:
     """For each row, roughly the chance that it agrees so well with these sums. It is 1 unless half its numbers do."""
-    chances = np.ones(len(values))
-    near = (np.abs(values - sums) <= 0.5 + _ROUNDING * np.abs(sums)) & (values != 0) & (terms >= 3)
-    for row in np.flatnonzero(2 * near.sum(1) >= (values != 0).sum(1)):
-        claimed, total = values[row], sums[row]
-        summed = near[row] & _is_close(claimed, total)
-        if 2 * summed.sum() >= np.count_nonzero(claimed):
-            # Round numbers agree easily, and a column that repeats another is no more evidence.
-            slack = np.maximum(2 * np.abs(claimed - total), _unit(claimed, coarsest=-9)) / np.abs(claimed)
-            chances[row] = np.unique(slack[summed].clip(1e-9, 1)).prod()
+    chances, summed = np.ones(len(values)), _is_close(values, sums, unit=1) & (terms >= 3)
+    summed[summed] = _is_close(values[summed], sums[summed])  # Finding the unit is slow, so it is done for few.
+    for row in np.flatnonzero(2 * summed.sum(1) >= (values != 0).sum(1)):
+        claimed, total = values[row, summed[row]], sums[row, summed[row]]
+        # Round numbers agree easily, and a column that repeats another is no more evidence.
+        slack = np.maximum(2 * np.abs(claimed - total), _unit(claimed, coarsest=-9)) / np.abs(claimed)
+        chances[row] = np.unique(slack.clip(1e-9, 1)).prod()
     return chances
 
 
-def _is_close(claimed: np.ndarray, sums: np.ndarray, unit: np.ndarray | None = None) -> np.ndarray:
+def _is_close(claimed: np.ndarray, sums: np.ndarray, unit: np.ndarray | float | None = None) -> np.ndarray:
+    """Whether each number is its sum, rounded to the `unit`, which by default is that of its own last digit."""
     slack = (_unit(claimed) if unit is None else unit) / 2 + _ROUNDING * np.abs(sums)
     return (claimed != 0) & (np.abs(claimed - sums) <= slack)
 
