@@ -11,7 +11,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from types import CodeType, SimpleNamespace
 from typing import Any
@@ -322,6 +322,11 @@ def inductor(
     options = {"fallback_random": True, "compile_threads": 1, "size_asserts": False, "alignment_asserts": False}
     if on_cpu:
         options |= _INDUCTOR_ON_CPU | {"cpp.threads": torch.get_num_threads()}  # So that the cache's key has it.
+    thread = threading.get_ident()
+
+    def is_from_another_thread(_: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread
+
     with _compiling, quietly(), ExitStack() as undo:
         from torch._inductor import standalone_compile
         from torch._inductor.codecache import CppPythonBindingsCodeCache as Kernels
@@ -339,25 +344,29 @@ def inductor(
         # These log each operator that is called through the dispatcher, and each graph that the cache does not take.
         for name in ("ir", "standalone_compile"):
             log = logging.getLogger(f"torch._inductor.{name}")
-            undo.enter_context(_wrapped_in_this_thread(log, "handle", lambda *_: None))
+            log.addFilter(is_from_another_thread)
+            undo.callback(log.removeFilter, is_from_another_thread)
         patches = {"config_patches": options}
         return standalone_compile(graph, list(inputs), dynamic_shapes="from_example_inputs", options=patches)
 
 
-def _store_only_tails(aggregate: Callable, proxy: Any, has_tail: bool, tiled: Any) -> None:
+def _store_only_tails(aggregate: Any, has_tail: bool, tiled: Any) -> None:
     """Before torch 2.13, a sum that was two loops inside a vectorised one stored a whole vector past its tensor."""
+    proxy = aggregate.__self__
     is_outer = len(proxy.kernels) == 2 and not tiled.is_reduction
-    aggregate(proxy, has_tail or (is_outer and any(loop.is_reduction for loop in proxy.loop_nest.loops)), tiled)
+    aggregate(has_tail or (is_outer and any(loop.is_reduction for loop in proxy.loop_nest.loops)), tiled)
 
 
-def _wrapped_in_this_thread(owner: Any, name: str, wrapper: Callable) -> AbstractContextManager:
-    """Send this thread's calls of a method to `wrapper`, which gets the method first. Other threads see no change."""
-    method, thread = getattr(owner, name), threading.get_ident()
+def _wrapped_in_this_thread(owner: type, name: str, wrapper: Callable) -> AbstractContextManager:
+    """Send this thread's calls of a method to `wrapper`, with the bound method first. Other threads see no change."""
+    method, thread = vars(owner)[name], threading.get_ident()
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(method, *args, **kwargs) if threading.get_ident() == thread else method(*args, **kwargs)
+    class Wrapped:
+        def __get__(self, instance: Any, kind: type) -> Callable:
+            bound = method.__get__(instance, kind)
+            return partial(wrapper, bound) if threading.get_ident() == thread else bound
 
-    return patch.object(owner, name, call)
+    return patch.object(owner, name, Wrapped())
 
 
 @contextmanager
@@ -383,6 +392,16 @@ def in_memory(tensor: Tensor) -> Tensor:
 def laid_out(tensor: Tensor) -> Tensor:
     """A tensor that Inductor writes to memory row by row."""
     return in_memory(tensor.contiguous())
+
+
+def swap_memory(first: Tensor, second: Tensor) -> bool:
+    """Let two tensors, with all their views, trade their memory. False if that is not possible."""
+    mine, theirs = first.untyped_storage(), second.untyped_storage()
+    is_whole = mine.nbytes() == first.nbytes == theirs.nbytes() and first.stride() == second.stride()
+    # NumPy would keep the old address. Memory that it has seen is no longer resizable.
+    if can_swap := is_whole and mine.resizable() and hasattr(mine, "_swap_data_ptr_"):
+        mine._swap_data_ptr_(theirs)
+    return can_swap
 
 
 @cache

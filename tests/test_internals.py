@@ -1,7 +1,6 @@
 """Pins the private parts of torch and Pyro that the library relies on, so that an upgrade fails here first."""
 
 import re
-import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -183,13 +182,16 @@ def test_only_the_quiet_thread_loses_its_warnings():
 
 
 def test_a_wrapped_method_is_unchanged_for_other_threads():
-    class Thing:
-        def thread(self):
-            return threading.get_ident()
+    class Base:
+        @classmethod
+        def name(cls):
+            return cls.__name__
 
-    original = Thing.thread
-    with internals._wrapped_in_this_thread(Thing, "thread", lambda method, thing: -method(thing)):
-        assert Thing().thread() == -threading.get_ident()
+    class Derived(Base):
+        pass
+
+    with internals._wrapped_in_this_thread(Base, "name", lambda method: method().upper()):
+        assert Derived.name() == "DERIVED"
         with ThreadPoolExecutor(1) as other:
-            assert other.submit(Thing().thread).result() > 0
-    assert Thing.thread is original
+            assert other.submit(lambda: Derived.name()).result() == "Derived"
+    assert Derived.name() == "Derived"

@@ -35,7 +35,7 @@ class WholeStep:
         batch: A tensor, or a NamedTuple of tensors and None. The step is tried on it, and then taken back.
         weights: The parameters that the step trains.
         state: The other tensors that it may change, in groups of like size. A replay must leave these as a plain
-            step does. The weights are no test: Adam moves one by the whole rate on a gradient that is only rounding.
+            step does. The weights are not compared, since Adam turns a rounding error in a gradient into a full step.
 
     Attributes:
         traced: Takes a step on a batch.
@@ -59,7 +59,7 @@ class WholeStep:
         return self._checked(step)
 
     def _graph(self, folds: bool) -> Graph:
-        """The halves are simplified apart, so that the first can count on its weights staying as they are."""
+        """The gradients and then the update. They are simplified apart, so that the weights are fixed in the first."""
 
         def gradients(stand_ins: list[Tensor]) -> float:
             with poutine.trace(param_only=True):

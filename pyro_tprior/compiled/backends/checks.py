@@ -84,7 +84,7 @@ def _elements(node: Node) -> Node:
 
 
 def _numbers_first(graph: Graph) -> Graph:
-    """A guard on the step's own numbers then fails before any work is done."""
+    """Move the guards on the step's Python numbers to the front, where they fail before any work is done."""
     early = {node for node in graph.arguments if node.layout is None}
     for node in graph.nodes:
         sources = node.inputs()
@@ -101,7 +101,7 @@ def can_defer(graph: Graph) -> bool:
 
 
 def deferred(graph: Graph, device: torch.device) -> Graph:
-    """Keep numbers in tensors. If there are guards, one more output says whether all of them passed."""
+    """The graph with its numbers kept in tensors, and its guards joined in one more output that is true if all pass."""
     flags: list[Node] = []
 
     def rule(node: Node, nodes: list[Node]) -> Node:

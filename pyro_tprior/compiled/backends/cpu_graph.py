@@ -1,4 +1,4 @@
-"""What a CUDA graph is to a GPU: the calls that compiled CPU code makes, repeated on the same memory.
+"""Captures the calls that compiled CPU code makes, and repeats them on the same memory, like a CUDA graph.
 
 Inductor's own code makes every intermediate tensor anew on each step, which is half of a small model's time.
 """
@@ -15,7 +15,7 @@ from ..trace.graph import find, storage
 from ..trace.simplify import is_operator
 from .calls import Call, copy_results, run
 from .emit import binding
-from .matmul import is_large, product
+from .matmul import is_large, product_into
 
 _capturing: ContextVar[list[Call] | None] = ContextVar("capturing", default=None)
 
@@ -47,7 +47,7 @@ class CpuGraph:
 
 
 def capturable(kernel: Callable[..., None]) -> Callable[..., None]:
-    """A compiled kernel is no operator, so it has to tell a `CpuGraph` of its calls."""
+    """Wrap a compiled kernel so that a `CpuGraph` captures its calls, which bypass torch's dispatcher."""
 
     def call(*args: Any) -> None:
         if (calls := _capturing.get()) is not None:
@@ -70,8 +70,8 @@ class _Capture(internals.OperatorMode):
         results = enumerate([result] if isinstance(result, Tensor) else result or ())
         new = [(i, each) for i, each in results if each is not None and storage(each) not in old]
         if is_large(op, args, kwargs):
-            self.calls.append((copy_results, (partial(product, *args), [(0, result)])))
-        elif new or internals.written_arguments(op, args, kwargs):  # Anything else is a view, which stays true.
+            self.calls.append((product_into, (result, *args)))
+        elif new or internals.written_arguments(op, args, kwargs):  # Anything else is a view, which needs no repeating.
             function = partial(binding(op, args, kwargs), *args, **kwargs)
             self.calls.append((copy_results, (function, new)) if new else (function, ()))
         return result

@@ -24,7 +24,7 @@ _bindings: dict[tuple, Callable] = {}
 
 
 def as_function(graph: Graph) -> Callable[..., list[Any]]:
-    """A function of the graph's arguments. Each variable is used again once its value is dead, which frees it."""
+    """The graph as a Python function. A variable is reused once its value is dead, which frees that memory."""
     scope: dict[str, Any] = {"GuardError": GuardError}
     names = {node: f"argument_{position}" for position, node in enumerate(graph.arguments)}
     lines = [f"def replay({', '.join(names.values())}):"]
@@ -32,11 +32,11 @@ def as_function(graph: Graph) -> Callable[..., list[Any]]:
     last_use |= dict.fromkeys(find(Node, graph.outputs), Node())
     free: list[str] = []
 
-    def spell(value: Any) -> str:
+    def source_of(value: Any) -> str:
         if isinstance(value, Node) and value in names:
             return names[value]
         if isinstance(value, (list, tuple)) and find(Node, value):
-            return f"[{', '.join(map(spell, value))}]"
+            return f"[{', '.join(map(source_of, value))}]"
         if value is None or type(value) in (int, bool):
             return repr(value)
         scope[name := f"fixed_{len(scope)}"] = value.value.detach() if isinstance(value, Node) else value  # type: ignore[union-attr]
@@ -46,20 +46,20 @@ def as_function(graph: Graph) -> Callable[..., list[Any]]:
 
     for position, node in enumerate(graph.nodes):
         if node.op is expect:
-            value, expected, reason = map(spell, node.args)
+            value, expected, reason = map(source_of, node.args)
             text = f"if {value} != {expected}: raise GuardError({reason}, {position / len(graph.nodes)})"
         elif node.op in _INFIX:
-            text = f" {_INFIX[node.op]} ".join(map(spell, node.args))
+            text = f" {_INFIX[node.op]} ".join(map(source_of, node.args))
         else:
             function, args, kwargs = _quickest(node)
-            given = [*map(spell, args), *(f"{key}={spell(value)}" for key, value in kwargs.items())]
-            text = f"{spell(function)}({', '.join(given)})"
+            given = [*map(source_of, args), *(f"{key}={source_of(value)}" for key, value in kwargs.items())]
+            text = f"{source_of(function)}({', '.join(given)})"
         free += {names[each]: None for each in node.inputs() if each.op is not None and last_use[each] is node}
         if node in last_use:
             names[node] = free.pop() if free else f"value_{position}"
             text = f"{names[node]} = {text}"
         lines.append(f"    {text}")
-    lines.append(f"    return [{', '.join(map(spell, graph.outputs))}]")
+    lines.append(f"    return [{', '.join(map(source_of, graph.outputs))}]")
     exec(compile("\n".join(lines), "<replayed step>", "exec"), scope)
     return scope.pop("replay")
 
@@ -88,7 +88,7 @@ def _quickest(node: Node) -> tuple[Callable, tuple, dict[str, Any]]:
 
 
 def binding(op: Any, args: tuple, kwargs: dict[str, Any]) -> Callable:
-    """The first Python function that is seen to reach this very operator with arguments of these kinds."""
+    """The quickest of torch's Python functions that dispatches to this operator for arguments of these kinds."""
     key = op, _kinds(args), *kwargs, _kinds(tuple(kwargs.values()))
     if key not in _bindings:
         dummies, named = substitute((Node, Tensor), _dummy, (args, kwargs))

@@ -11,7 +11,7 @@ from .cpu_graph import CpuGraph, capturable
 
 
 def compiled(graph: Graph, example: Sequence[Tensor], on_cpu: bool) -> Callable[..., Sequence[Tensor]]:
-    """On the CPU this also runs the graph once, and each call overwrites the outputs of the last."""
+    """The graph, compiled. On the CPU this runs it once, and each call overwrites the outputs of the last."""
     module, fixed = _as_module(graph)
     buffers = [each.detach().clone() for each in example] if on_cpu else example
     with torch.no_grad():

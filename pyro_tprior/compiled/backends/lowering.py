@@ -1,4 +1,4 @@
-"""Other ways to write the same calls, from which Inductor makes quicker CPU code."""
+"""Lowers calls to equivalent forms from which Inductor makes quicker CPU code."""
 
 import math
 from collections.abc import Sequence
@@ -18,8 +18,8 @@ aten = torch.ops.aten
 
 _TINY_PRODUCT = 2**15  # Up to this size a product is better fused than called.
 _FEW_ROWS, _VECTOR, _PAST_CACHE = 64, 16, 2**20
-# A tensor is spread if it meets one this many times its size, of at least this many elements.
-_SPREAD, _MIN_SPREAD = 8, 128
+# A tensor counts as broadcast if the result is this many times its size, and has at least this many elements.
+_BROADCAST_RATIO, _MIN_BROADCAST = 8, 128
 # Inductor takes these for cheap, and would compute them again in each kernel that needs them.
 _COSTLY = {aten.sinh.default, aten.cosh.default, aten.asinh.default}
 # Later tensors take their layouts from these.
@@ -27,8 +27,8 @@ _SOURCES = {aten.randn.default, aten.index_select.default}
 
 
 def lowered(graph: Graph) -> Graph:
-    """The graph, for the CPU."""
-    kept = _spread(graph) | {node for node in graph.nodes if node.op in _COSTLY}
+    """The graph with its calls lowered, and with the results that should be computed only once kept in memory."""
+    kept = _broadcast(graph) | {node for node in graph.nodes if node.op in _COSTLY}
     is_kept = (node in kept for node in graph.nodes)  # `rule` gets a copy of each node, in this order.
 
     def rule(node: Node, nodes: list[Node]) -> Node:
@@ -46,11 +46,13 @@ def lowered(graph: Graph) -> Graph:
     return Graph(graph.arguments, [*graph.nodes, *ends.values()], [ends.get(each, each) for each in graph.outputs])
 
 
-def _spread(graph: Graph) -> set[Node]:
+def _broadcast(graph: Graph) -> set[Node]:
     """Small tensors that are broadcast. Inductor would compute each anew for every element of the large one."""
-    spreading = (node for node in graph.nodes if node.op is aten.expand.default or torch.Tag.pointwise in _tags(node))
-    pairs = ((node, base(source)) for node in spreading for source in node.inputs())
-    return {source for node, source in pairs if 0 < _SPREAD * source.elements <= node.elements >= _MIN_SPREAD}
+    users = (node for node in graph.nodes if node.op is aten.expand.default or torch.Tag.pointwise in _tags(node))
+    pairs = ((node, base(source)) for node in users for source in node.inputs())
+    return {
+        source for node, source in pairs if 0 < _BROADCAST_RATIO * source.elements <= node.elements >= _MIN_BROADCAST
+    }
 
 
 def _tags(node: Node) -> Sequence[torch.Tag]:
@@ -78,13 +80,13 @@ def _lower(node: Node) -> None:
 
 
 def _rows_last(tensor: Tensor) -> Tensor:
-    """Inductor fills its vectors along the dimension that is last in memory, so that should not be a short one."""
+    """Store a narrow tensor with its rows last in memory, the dimension along which Inductor vectorises."""
     is_narrow = 1 < math.prod(tensor.shape[1:]) < _VECTOR / 2 and len(tensor) >= _VECTOR
     return laid_out(tensor.movedim(0, -1)).movedim(-1, 0) if is_narrow else tensor
 
 
 def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """An optimiser counts on a gradient that is laid out like its weight."""
+    """The tensor with these strides. An optimiser needs a gradient that is laid out like its weight."""
     return tensor if tensor.stride() == strides else tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
@@ -121,13 +123,13 @@ def _large_product_for(node: Node) -> Any:
 
 
 def _flipped_product(*operands: Tensor) -> Tensor:
-    """oneDNN copies a right side that is stored by columns, as a layer's weight is. This copies the few rows."""
+    """A few rows times a weight, as (weightᵀ rowsᵀ)ᵀ, so that oneDNN copies the rows and not the weight."""
     *bias, left, right = operands
     return sum(bias, (right.t() @ laid_out(left.t())).t()).contiguous()
 
 
 def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """`addmm` would first copy the bias into every row. Here the next kernel adds it."""
+    """`addmm` with the bias left to the next kernel, which adds it at no cost."""
     return in_memory(left @ right) + bias
 
 
@@ -141,7 +143,7 @@ def _is_low_rank(flat: Node) -> bool:
 
 
 def _squared_norm_of_product(left: Tensor, right: Tensor) -> Tensor:
-    """From two small Gram matrices, so that the product need not be made until it is used."""
+    """‖left @ right‖², from two small Gram matrices, so that the product is made only where it is used."""
     return ((left.t() @ left) * (right @ right.t())).sum().clamp(min=0)
 
 

@@ -53,30 +53,49 @@ def product(*operands: Tensor) -> Tensor:
     return _linear(left, right.t(), *bias)
 
 
+def product_into(out: Tensor, *operands: Tensor) -> None:
+    """oneDNN cannot write into a given tensor, so `out` takes over the result's memory, or else a copy."""
+    result = product(*operands)
+    if not internals.swap_memory(out, result):
+        out.copy_(result)
+
+
 def fast_products() -> AbstractContextManager:
-    """Within it, this thread's large linear layers run through oneDNN wherever they need no gradient."""
+    """Within it, this thread's large linear layers run through oneDNN.
+
+    It is for a model that is done training: such a layer passes a gradient to its input, but none to its weights.
+    """
     return _FastLayers() if internals.onednn_linear() else nullcontext()
 
 
 class _FastLayers(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
-        if function is functional.linear and not (
-            kwargs or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-        ):
-            x, weight = args[:2]
-            is_ordinary = x.layout == torch.strided and weight.dim() == 2 and x.shape[-1:] == weight.shape[1:]
-            if is_ordinary and weight.dtype == x.dtype and _pays(x, x.numel() * len(weight)):
-                return _linear(*args)
+        if function is functional.linear and not kwargs and _is_large_layer(*args[:2]):
+            x, *weights = args
+            return _FixedLayer.apply(x, *(each if each is None else each.detach() for each in weights))
         return function(*args, **kwargs) if kwargs else function(*args)
 
 
+class _FixedLayer(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        ctx.save_for_backward(weight)
+        return _linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return _FixedLayer.apply(grad, ctx.saved_tensors[0].t()), None, None
+
+
+def _is_large_layer(x: Tensor, weight: Tensor) -> bool:
+    is_ordinary = x.layout == torch.strided and weight.dim() == 2 and x.shape[-1:] == weight.shape[1:]
+    is_ordinary = is_ordinary and weight.dtype == x.dtype and not torch.is_autocast_enabled("cpu")
+    return is_ordinary and _pays(x, x.numel() * len(weight))
+
+
 def _pays(left: Any, multiplies: int) -> bool:
-    is_float32 = left.device.type == "cpu" and left.dtype == torch.float32
-    return (
-        multiplies >= _MIN_MULTIPLIES
-        and is_float32
-        and bool(torch.backends.mkldnn.enabled and internals.onednn_linear())
-    )
+    is_large = multiplies >= _MIN_MULTIPLIES and left.device.type == "cpu" and left.dtype == torch.float32
+    return is_large and bool(torch.backends.mkldnn.enabled and internals.onednn_linear())
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -25,6 +25,7 @@ Replay = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def traced(recording: Recording) -> Replay:
+    """The simplified graph as a Python function."""
     graph, device = simplified(recording.graph, folds=True), recording.device
     if device.type != "cpu" and checks.can_defer(graph):
         return _as_replay(as_function(checks.deferred(graph, device)), device)
@@ -32,11 +33,12 @@ def traced(recording: Recording) -> Replay:
 
 
 def verbatim(recording: Recording) -> Replay:
-    """With no rewrite, so that it rounds as the plain step does."""
+    """The graph as it was recorded, which rounds as the plain step does."""
     return _as_replay(as_function(recording.graph))
 
 
 def fused(recording: Recording) -> Replay:
+    """The graph compiled by Inductor."""
     if not checks.can_defer(recording.graph):
         raise RuntimeError("its shapes or its Python code depend on the values of whole tensors")
     graph, device = checks.deferred(simplified(recording.graph, folds=False), recording.device), recording.device
@@ -44,13 +46,13 @@ def fused(recording: Recording) -> Replay:
 
 
 def fuse(graph: Graph, example: Sequence[Tensor], device: torch.device) -> Callable[..., Sequence[Tensor]]:
-    """A function of the arguments of a graph that has no guards, or only deferred ones."""
+    """Compile a graph that has no guards, or only deferred ones."""
     is_cpu = device.type == "cpu"
     return compiled(lowered(graph) if is_cpu else graph, example, is_cpu)
 
 
 def on_cpu(graph: Graph) -> Replay:
-    """The quickest form that needs no compiler, of a graph with no guards and no outputs."""
+    """A CPU graph with no guards and no outputs, in the quickest form that needs no compiler."""
     if any(node.op is torch.ops.aten.convolution.default for node in graph.nodes):  # Buffers would cost them a copy.
         function: Callable = as_function(graph.rewritten(with_fast_product))
     else:
@@ -59,11 +61,12 @@ def on_cpu(graph: Graph) -> Replay:
 
 
 def fused_on_cpu(graph: Graph, example: Sequence[Tensor]) -> Replay:
-    """The compiled form of such a graph. Making it runs the graph once."""
+    """A CPU graph with no guards and no outputs, compiled. Compiling runs it once."""
     return _as_replay(fuse(graph, example, torch.device("cpu")))
 
 
 def captured(replay: Replay, recording: Recording) -> Replay:
+    """A replay as one CUDA graph."""
     arguments = find(Tensor, recording.example)
     if any(not tensor.is_cuda for tensor in arguments + recording.captured):
         raise RuntimeError("a CUDA graph would freeze the tensors that the program reads from the CPU")

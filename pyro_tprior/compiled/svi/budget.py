@@ -12,7 +12,7 @@ _WHOLE_REPLAY, _LOOK_UP = 0.4, 0.04
 
 
 class Budget:
-    """For all of one `CompiledSVI`'s recordings."""
+    """The work that one `CompiledSVI` may still spend on recording. Steps add to it, and replayed ones add most."""
 
     def __init__(self) -> None:
         self.left = _START
@@ -28,7 +28,7 @@ class Budget:
 
 
 class Merit:
-    """What one recording has saved of late, less what trying it in vain has cost. Below zero it is dropped."""
+    """One recording's recent savings, less the cost of its failed replays. Below zero, the recording is dropped."""
 
     def __init__(self) -> None:
         self.left = 2.0

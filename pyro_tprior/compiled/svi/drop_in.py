@@ -182,7 +182,7 @@ class CompiledSVI(SVI):
         return self._record(signature, arguments, outdated)
 
     def _follows_more(self, outdated: list[Program]) -> bool:
-        """Start to follow the numbers and tensors whose change ended a recording before it had paid."""
+        """Pass as arguments the numbers and tensors whose change outdated a young recording. True if there are any."""
         young = (program.state for program in outdated if program.state and program.steps < _PAID_AFTER_STEPS)
         moved = dict.fromkeys(slot for state in young for slot in state.moved())
         if not 0 < len(moved) <= _MAX_FOLLOWED - len(self._followed):
@@ -203,7 +203,7 @@ class CompiledSVI(SVI):
         return signature
 
     def _replay(self, signature: _Signature, program: Program, arguments: Arguments, trial: Trial | None = None) -> Any:
-        """None if a guard fails. `trial` is this step's, if the program was only just recorded from it."""
+        """Replay a step and give its loss, or None if a guard fails. `trial` comes with a new recording."""
         steps = program.steps
         is_due = self.recheck and steps > 0 and (steps in _EARLY_RECHECKS or steps % RECHECK_EVERY == 0)
         # A fused step learns only at its end that it took the wrong branch, so it would lose more than it gains.
@@ -232,7 +232,7 @@ class CompiledSVI(SVI):
         return loss
 
     def _discard(self, signature: _Signature, program: Program, trial: Trial, reason: str | None) -> Any:
-        """After a failed re-check. If earlier replays may have been wrong too, training must not go on in silence."""
+        """Drop a recording that failed its re-check, and raise if its earlier replays may have been wrong too."""
         signature.programs.pop(program, None)
         if program.steps > 1 and not reason:
             trial.before.restore()
@@ -311,7 +311,7 @@ class CompiledSVI(SVI):
         return trial, next(iter(effects), changed and f"it changes its own Python state ({changed})")
 
     def _finish(self, trial: Trial) -> Any:
-        """The rest of `SVI.step`."""
+        """Complete a trial as `SVI.step` would: step the optimiser, zero the gradients, and give the loss."""
         trial.after.restore()
         self.optim(set(trial.params))
         zero_grads(trial.params)
@@ -341,6 +341,6 @@ class CompiledSVI(SVI):
 
 
 def _stack_level() -> int:
-    """That of the caller of `step`, as seen from `_warn`."""
+    """The `stacklevel` at which `_warn` points at the caller of `step`."""
     modules = (module for module, _ in frames(inspect.currentframe()))
     return next(level for level, module in enumerate(modules) if module != __name__)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
-# Their globals are settings and caches, which no step is meant to depend on.
+# These packages' globals are settings and caches, which are not watched.
 _LIBRARIES = {"torch", "pyro", "numpy", "scipy", "pandas", "opt_einsum", "pyro_tprior", *sys.stdlib_module_names}
 # Code that uses one of these can reach any attribute.
 REFLECTION = frozenset({"getattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "eval", "exec"})
@@ -14,7 +14,7 @@ REFLECTION = frozenset({"getattr", "setattr", "vars", "__dict__", "attrgetter", 
 
 class Names(NamedTuple):
     globals: frozenset[str]
-    attributes: frozenset[str]  # With strings, which may name one, and the functions that reach them all.
+    attributes: frozenset[str]  # It includes string constants, which may name one, and any of `REFLECTION`.
     imports: frozenset[str]
 
 
@@ -33,7 +33,7 @@ def has_only_a_dict(kind: type) -> bool:
 
 @lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
-    """Those of nested functions are included."""
+    """The names that a function and the functions nested in it use."""
     found: dict[str, set[str]] = {"GLOBAL": set(), "ATTR": set(), "IMPORT": set()}
     for instruction in dis.get_instructions(code):
         name = instruction.opname

@@ -23,7 +23,7 @@ class Cell:
 
 
 class Slot:
-    """Two slots are equal if they are the same place."""
+    """One key of a dict or a `Cell`. Two slots are equal if they are the same place."""
 
     def __init__(self, holder: Any, key: Any) -> None:
         self.holder, self.key = holder, key

@@ -39,7 +39,7 @@ from .slots import Cell, Slot
 _VALUES = (type(None), str, bytes, Number, np.generic, Enum, range, PurePath, re.Pattern)
 _VALUES += (torch.dtype, torch.device, torch.Size, np.dtype)  # type: ignore[assignment]
 _OPAQUE = (io.IOBase, CodeType, ParamStoreDict)
-# They change at every step, so only what the program names of them counts.
+# These change at every step, so only the attributes that the program names are watched.
 _TRAINERS = (SVI, PyroOptim, torch.optim.Optimizer)
 GEOMETRY = operator.attrgetter("requires_grad", "shape")
 _MAX_SIZE = 200_000
@@ -49,9 +49,10 @@ _CLASS_CHORES = frozenset({"__dict__", "__weakref__", "__doc__", "__module__", "
 
 
 class Snapshot:
-    """Walks from `roots`, a dict by name, on construction. Tensors count by identity: a graph reads their values anew.
+    """The state that is reachable from `roots`, a dict by name, at the time of construction.
 
-    The `followed` slots are left out, because their values are passed to the graph like arguments.
+    Tensors are compared by identity, since a graph reads their values anew. The `followed` slots are left out,
+    because their values are passed to the graph like arguments.
 
     Attributes:
         fingerprint: Equal for two snapshots of equal state.
@@ -205,7 +206,7 @@ class Snapshot:
                 self._watch_by_name(base.__name__, vars(base), implied)
 
     def _visit_special(self, label: str, value: Any) -> bool:
-        """Objects whose state is not in their attributes."""
+        """Watch an object whose state is not in its attributes. False for any other."""
         if isinstance(value, np.ndarray):
             self._note(label, None, cost=value.nbytes // _BYTES_A_SLOT)
             self._probe(label, _array_contents, value)

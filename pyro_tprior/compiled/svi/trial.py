@@ -1,4 +1,4 @@
-"""A plain step that can be taken back, so that a replay can be held against it."""
+"""A plain step that can be undone, for comparing with a replay."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -15,7 +15,7 @@ from ..trace.graph import Layout, find
 
 
 def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
-    """SVI's, but a decaying baseline changes in place, where Pyro would replace its entry in the store."""
+    """`svi.loss_and_grads`, but a decaying baseline changes in place, where Pyro replaces its entry in the store."""
     averages = internals.baseline_averages()
     loss = svi.loss_and_grads(svi.model, svi.guide, *args, **kwargs)
     for name, old in averages.items():

@@ -72,7 +72,7 @@ def _step_group(members: list[tuple], options: dict[str, Any], device: torch.dev
     is_clipped = not isinstance(steps[0], Tensor)
     if not is_clipped:
         internals.add_each(steps, [steps[0].new_ones(())] * len(steps))
-    if dtype == torch.float64 and device.type == "cpu":  # Training can blow a last bit up, as a spline flow's does.
+    if dtype == torch.float64 and device.type == "cpu":  # Round as SVI does: training can amplify a last bit.
         return internals.unfused_adam(members, options, is_clipped)
     if is_clipped:
         options["eps"] /= (1 - options["betas"][1] ** steps[0]) ** 0.5  # Pyro adds it before the bias correction.

@@ -1,4 +1,4 @@
-"""A plate expands its distributions' parameters. This computes on them once, and not once a row."""
+"""Delays `expand`, so that the parameters which a plate has broadcast are computed on once, and not once a row."""
 
 import torch
 

@@ -18,6 +18,8 @@ _VIEWS = {aten.detach.default, aten.alias.default, aten.expand.default, aten.vie
 
 
 class Recorder(internals.OperatorMode):
+    """While active, adds a node for each operator. The step takes `stand_ins` in place of the `example` values."""
+
     def __init__(self, example: list[Any]) -> None:
         super().__init__()
         self.nodes: list[Node] = []
@@ -50,7 +52,7 @@ class Recorder(internals.OperatorMode):
         if op is aten.copy_.default and self.nodes[-1:] == [node.args[0]] and node.args[0].op is _NEW_EMPTY:
             return self._store_gradient(result, node.args[1])
         if op is aten.normal_.default and self._fills_last_empty(node) and result.is_contiguous():
-            self.nodes.pop()  # Recorded without a write, what follows from it can be simplified.
+            self.nodes.pop()  # As a pure `randn`, it does not stop the calls after it from being simplified.
             options = {"dtype": result.dtype, "device": result.device}
             node, written = Node(aten.randn.default, (result.shape,), options), []
         node.has_effect = bool(written) or result is None or torch.Tag.nondeterministic_seeded in op.tags
@@ -110,7 +112,7 @@ class Recorder(internals.OperatorMode):
         return self.nodes[-1:] == list(node.args) and node.args[0].op in _EMPTY and not node.kwargs
 
     def _store_gradient(self, result: Tensor, source: Node) -> Tensor:
-        """Autograd copies each gradient into fresh memory. Recorded without a write, that copy can be dropped."""
+        """Record autograd's copy of a gradient as a pure call, so that simplifying can drop it."""
         self.nodes.pop()
         self.nodes += copy_of(source, Layout.of(result))
         self._bind(result, self.nodes[-1], given=set())

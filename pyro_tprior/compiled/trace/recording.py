@@ -1,4 +1,4 @@
-"""Makes a recording of one step, minding the calls that pass values between Python and torch unseen."""
+"""Records one step, with the calls that pass values between Python and torch without an operator."""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,6 +48,8 @@ def record(
 
 
 class _PythonCalls(TorchFunctionMode):
+    """Follows, guards or refuses calls such as `item`, `tolist` and `numpy`, which the recorder cannot see."""
+
     def __init__(self, recorder: Recorder, follows_items: bool, had_gradients: set[Tensor]) -> None:
         super().__init__()
         self.recorder, self.follows_items, self.had_gradients = recorder, follows_items, had_gradients
@@ -100,7 +102,7 @@ class _PythonCalls(TorchFunctionMode):
         return self.recorder.scalar(args[-1], like.dtype, like.device)
 
     def _possible_terms(self, tensor: Tensor, mask: Tensor | None = None) -> Any:
-        """Zeros in place of the dropped terms give the same sum, and a shape that does not change."""
+        """Stand in for Pyro's `masked_select` by zeroing terms, which gives the same sum at a fixed shape."""
         if mask is not None:
             return torch.where(mask, tensor, 0).reshape(-1)
         everything = tensor.all()

@@ -21,7 +21,6 @@ _REARRANGEMENTS = {
     *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims),
     *(aten.permute.default, aten.transpose.int, aten.t.default),
 }
-_OPPOSITE = {aten.add.Tensor: aten.sub.Tensor, aten.sub.Tensor: aten.add.Tensor}
 # For each operator, the second operand that changes nothing, and whether it may come first too.
 _NEUTRAL: dict[Any, tuple[int, bool]] = {
     aten.add.Tensor: (0, True),
@@ -32,7 +31,7 @@ _NEUTRAL: dict[Any, tuple[int, bool]] = {
     aten.div.Scalar: (1, False),
     aten.pow.Tensor_Scalar: (1, False),
 }
-# These need only the layout of their tensor.
+# These fill a new tensor with a number, and read only their operand's layout.
 _FILLS = {aten.zeros_like.default: 0, aten.ones_like.default: 1, aten.new_zeros.default: 0, aten.new_ones.default: 1}
 
 
@@ -52,7 +51,7 @@ def simplified(graph: Graph, folds: bool) -> Graph:
             return _filled(node)
         if any(source.mutable for source in node.inputs()):
             return node
-        if folds and (shorter := _shortened(_without_negation(node))) is not node:
+        if folds and (shorter := _shortened(node)) is not node:
             return shorter
         if (same := _operand_that_is_the_result(node)) is not None:
             return same
@@ -61,7 +60,7 @@ def simplified(graph: Graph, folds: bool) -> Graph:
             seen[key] = _folded(node) if folds else node
         return seen[key]
 
-    return with_own_gradients((expanded_late(graph) if folds else graph).rewritten(rule), graph)
+    return _with_own_gradients((expanded_late(graph) if folds else graph).rewritten(rule), graph)
 
 
 def is_operator(op: Any) -> bool:
@@ -77,7 +76,7 @@ def is_view(node: Node) -> bool:
 
 
 def base(node: Node) -> Node:
-    """What a view is a view of."""
+    """The node at the start of a chain of views."""
     return base(node.args[0]) if is_view(node) else node
 
 
@@ -89,7 +88,7 @@ def written(node: Node) -> Node | None:
 
 
 def owner(node: Node) -> Node:
-    """The call that made the memory which this one shows."""
+    """The node that allocated this node's memory, found through views and in-place calls."""
     while source := node.args[0] if is_view(node) else written(node):
         node = source
     return node
@@ -104,8 +103,8 @@ def restride(tensor: Tensor, shape: list[int], stride: list[int]) -> Tensor:
     return tensor.as_strided(shape, stride)
 
 
-def with_own_gradients(graph: Graph, original: Graph) -> Graph:
-    """Optimisers change gradients in place, so no two may share memory, nor one with an input."""
+def _with_own_gradients(graph: Graph, original: Graph) -> Graph:
+    """Copy each gradient that shares memory with another or with an input, as optimisers change them in place."""
     taken: set[Node] = set()
     nodes, (loss, *grads) = list(graph.nodes), graph.outputs
     for position, (grad, wanted) in enumerate(zip(grads, original.outputs[1:])):
@@ -124,7 +123,7 @@ def _key(value: Any) -> Any:
 
 
 def _shortened(node: Node) -> Node:
-    """Make one view of a chain of them, and of a sum over one element."""
+    """Replace a chain of views, or a sum over one element, by a single view."""
     source = node.args[0] if node.args else None
     if node.layout is None or not isinstance(source, Node) or source.layout is None:
         return node
@@ -146,18 +145,6 @@ def _shortened(node: Node) -> Node:
     return node
 
 
-def _without_negation(node: Node) -> Node:
-    """a + (−b) is a − b to the last bit, and one call less."""
-    if node.op not in _OPPOSITE or node.kwargs or not all(isinstance(each, Node) for each in node.args):
-        return node
-    first, second = node.args
-    if node.op is aten.add.Tensor and first.op is aten.neg.default and first.layout.matches(second.layout):
-        first, second = second, first
-    if second.op is aten.neg.default and second.layout.matches(second.args[0].layout) and not second.args[0].mutable:
-        node.op, node.args = _OPPOSITE[node.op], (first, second.args[0])
-    return node
-
-
 def _operand_that_is_the_result(node: Node) -> Node | None:
     candidates = []
     if node.op in _COPIES:
@@ -169,12 +156,12 @@ def _operand_that_is_the_result(node: Node) -> Node | None:
     elif node.op in _NEUTRAL and not node.kwargs:
         neutral, commutes = _NEUTRAL[node.op]
         pairs = [node.args, node.args[::-1]] if commutes else [node.args]
-        candidates = [kept for kept, other in pairs if is_filled_with(other, neutral)]
+        candidates = [kept for kept, other in pairs if _is_filled_with(other, neutral)]
     usable = (each for each in candidates if isinstance(each, Node) and not each.mutable)
     return next((each for each in usable if node.layout and node.layout.matches(each.layout)), None)
 
 
-def is_filled_with(operand: Any, number: int) -> bool:
+def _is_filled_with(operand: Any, number: int) -> bool:
     if not isinstance(operand, Node):
         return operand == number
     return operand.constant and operand.value is not None and bool((operand.value == number).all())
@@ -190,7 +177,7 @@ def _filled(node: Node) -> Node:
 
 
 def _folded(node: Node) -> Node:
-    """A call on constants is a constant, and a view of a weight is as good as the weight."""
+    """Compute a call on constants now, or make a view of a weight now, and give the result as an input."""
     sources = node.inputs()
     constant = all(source.constant for source in sources)
     if node.layout is None or any(source.value is None for source in sources):

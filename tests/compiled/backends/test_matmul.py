@@ -66,13 +66,24 @@ def test_a_graph_calls_onednn_and_touches_no_setting(build, calls):
     assert set(calls) == {torch.backends.mkldnn.matmul.fp32_precision}
 
 
-def test_fast_products_take_only_this_threads_large_layers_without_gradients(calls):
-    layer, x = nn.Linear(200, 100), torch.randn(3, 100, 200)
-    with fast_products():
-        assert layer(x).requires_grad
-        with torch.no_grad(), ThreadPoolExecutor(1) as other:
-            layer(x[0, :2]), other.submit(torch.no_grad()(layer), x).result()
-            assert not calls
-            output = layer(x)
-    assert calls == [torch.backends.mkldnn.matmul.fp32_precision]
-    assert_float32_close(output, x.double() @ layer.weight.double().t() + layer.bias)
+def test_a_products_views_and_arrays_see_its_result():
+    left, right = torch.randn(30, 200), torch.randn(200, 10)
+    for show in (lambda out: out[1:].t(), lambda out: out.numpy()[1:].T):
+        for out in (torch.zeros(30, 10), torch.zeros(10, 30).t(), torch.zeros(31, 10)[1:]):
+            shown = show(out)
+            matmul.product_into(out, left, right)
+            assert_float32_close(torch.as_tensor(shown), (left.double() @ right.double())[1:].t())
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_fast_products_take_only_this_threads_large_layers(bias, calls):
+    layer, x = nn.Linear(200, 100, bias), torch.randn(3, 100, 200, requires_grad=True)
+    with fast_products(), ThreadPoolExecutor(1) as other:
+        layer(x[0, :2]), other.submit(layer, x).result()
+        assert not calls
+        output = layer(x)
+        (slope,) = torch.autograd.grad(output.sin().sum(), x)
+    assert calls == [torch.backends.mkldnn.matmul.fp32_precision] * 2
+    exact = layer.double()(x.double())
+    assert_float32_close(output, exact)
+    assert_float32_close(slope, exact.cos() @ layer.weight)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from compiled.parity import assert_replayed, program
 
-MOVES = [
+OPERATIONS = [
     lambda a, b: a + b,
     lambda a, b: -a + b * 1,
     lambda a, b: (a - (-b)) / 1,
@@ -31,13 +31,13 @@ MOVES = [
 @pytest.mark.parametrize("seed", range(12))
 def test_rewrites_keep_the_result_of_a_random_program(seed):
     choose = random.Random(seed)
-    plan = [(choose.choice(MOVES), choose.randrange(size), choose.randrange(size)) for size in range(3, 23)]
+    plan = [(choose.choice(OPERATIONS), choose.randrange(size), choose.randrange(size)) for size in range(3, 23)]
 
     def shift(x):
         weight = pyro.param("weight", lambda: torch.randn(3, 3) / 2)
         values = [weight, weight[0].expand(3, 3), x[:3, None].expand(3, 3)]
-        for move, first, second in plan:
-            values.append(move(values[first], values[second]))
+        for operation, first, second in plan:
+            values.append(operation(values[first], values[second]))
         return sum((value * x[3:]).sin().mean() for value in values)
 
     assert_replayed(lambda: program(shift, step=lambda svi, index: svi.step(torch.randn(6))), steps=4)
