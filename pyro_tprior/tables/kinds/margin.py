@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .tails import Tail
+from .body import MIN_UNITS, Body, shared_range
 
 _MAX_DECIMALS = 10
 _MAX_SPIKES, _MAX_LEVELS = 256, 16
+_ALONE_STEPS = 3  # A rounded value with no other this near is a spike as soon as it repeats enough to be kept.
 _UNSEEN_ROWS = 0.1  # What an empty stretch is given, so that no value is impossible.
 
 
@@ -47,19 +48,38 @@ def decimals_of(values: np.ndarray) -> int | None:
 
 
 class MarginFit:
-    """Its `tails` may be pooled with those of other columns before `finish` is called."""
+    """The fit of one margin. Its `tails` may be pooled with those of other columns before `finish` is called.
 
-    def __init__(self, values: np.ndarray, decimals: int | None) -> None:
-        self.decimals, self.rows = decimals, len(values)
-        self.step = 0.0 if decimals is None else 10.0**-decimals
-        self.levels, self.counts = np.unique(values if decimals is None else values.round(decimals), return_counts=True)
-        self.center = float(np.median(self.levels))
-        self.spread = float(np.median(np.abs(self.levels - self.center)))
-        # With no level seen only once, another is unlikely to turn up (Good, 1953).
-        self.closed = len(self.levels) <= _MAX_LEVELS and self.counts.min() > 1 and self.rows >= 4 * len(self.levels)
-        self.is_spike = self._find_spikes()
-        self.body = self._spread_ties(self.levels[~self.is_spike], self.counts[~self.is_spike])
-        self.tails = [Tail.fit(self.body, side) for side in (-1, 1)] if len(self.body) else []
+    The margin keeps no value that fewer than three `units` hold. By default, each row is a unit of its own.
+    """
+
+    def __init__(self, values: np.ndarray, decimals: int | None, units: np.ndarray | None = None) -> None:
+        self.decimals, self.step = decimals, 0.0 if decimals is None else 10.0**-decimals
+        values = values if decimals is None else values.round(decimals)
+        units = np.arange(len(values)) if units is None else units
+        order = np.lexsort([units, values])
+        values, units = values[order], units[order]
+        self.levels, codes, self.counts = np.unique(values, return_inverse=True, return_counts=True)
+        holders = np.bincount(codes, np.append(True, (np.diff(codes) != 0) | (np.diff(units) != 0)))
+        copies, is_common = len(values) / holders.sum(), holders >= MIN_UNITS
+        # Where next to no row holds a rare level, another is unlikely to turn up (Good, 1953).
+        has_few_levels = 0 < is_common.sum() <= min(_MAX_LEVELS, len(values) / 4)
+        self.closed = bool(has_few_levels and holders[~is_common].sum() < MIN_UNITS)
+        first, last = shared_range(codes, units)
+        self.is_spike = is_common & (self.closed | self._stand_out(self.counts / copies, first, last))
+        self.walls = [float(self.levels[end]) if self.is_spike[end] else None for end in (first, last)]
+        in_body = ~self.is_spike
+        in_body[:first] &= not self.is_spike[first]
+        in_body[last + 1 :] &= not self.is_spike[last]
+        if is_common.any() and (in_body.sum() < 2 or holders[in_body].sum() < MIN_UNITS):
+            self.is_spike, self.walls, in_body[:] = is_common, self.levels[is_common][[0, -1]].tolist(), False
+        self.is_stray = ~in_body & ~self.is_spike  # These only add to the mass of the stretch that they lie in.
+        rows = in_body[codes]
+        self.body = Body(values[rows], units[rows], self.step, copies) if rows.any() else None
+        self.tails = self.body.tails if self.body else []
+        marks = np.append(self.levels[self.is_spike], self.body.marks if self.body else [])
+        self.center = float(np.median(marks))
+        self.spread = float(np.median(np.abs(marks - self.center))) or abs(self.center) or 1.0
 
     def finish(self) -> Margin:
         spikes = self.levels[self.is_spike]
@@ -67,68 +87,56 @@ class MarginFit:
         starts, ends = starts - _hair(starts), ends + _hair(ends)
         joined = starts[1:] - ends[:-1] < 2 * _hair(ends[:-1])
         starts[1:][joined] = ends[:-1][joined]
-        knots, scores = self._body_knots()
-        edges = np.unique(np.concatenate([starts, ends, self._clear_of(knots, starts, ends)]))
-        below = len(self.body) / (1 + np.exp(-np.interp(edges, knots, scores))) if len(knots) else np.zeros(len(edges))
-        rows = np.diff(below, prepend=0, append=len(self.body))
+        edges = np.union1d(starts, ends)
+        rows = np.zeros(len(edges) + 1)
+        if self.body:
+            knots, scores = self._body_knots(self.body)
+            edges = np.union1d(edges, self._clear_of(knots, starts, ends))
+            rows = self.body.rows * np.diff(1 / (1 + np.exp(-np.interp(edges, knots, scores))), prepend=0, append=1)
         rows[rows <= 0] = _UNSEEN_ROWS
-        rows[np.searchsorted(edges, starts, "right")] = self.counts[self.is_spike]
         for end in (0, -1):
-            rows[end] = _UNSEEN_ROWS if self.is_spike[end] else rows[end]
+            rows[end] = rows[end] if self.walls[end] is None else _UNSEEN_ROWS
+        np.add.at(rows, np.searchsorted(edges, self._warp(self.levels[self.is_stray])), self.counts[self.is_stray])
+        rows[np.searchsorted(edges, starts, "right")] = self.counts[self.is_spike]
         scores = np.log(rows.cumsum()[:-1] / rows[::-1].cumsum()[::-1][1:])
         limits = self._limit(0), self._limit(-1)
         lists = edges.tolist(), scores.tolist(), spikes.tolist()
-        return Margin(self.center, self.spread, *lists, self.decimals, *limits, bool(self.closed))
+        return Margin(self.center, self.spread, *lists, self.decimals, *limits, self.closed)
 
-    def _find_spikes(self) -> np.ndarray:
-        """Values that many more rows share than the values beside them, and extremes that many rows share."""
-        levels, counts, many = self.levels, self.counts, min(8, max(3, self.rows / 20))
-        adjacent = np.diff(levels) < 1.5 * self.step
+    def _stand_out(self, counts: np.ndarray, first: int, last: int) -> np.ndarray:
+        """Values that many more rows share than the values beside them, and the two ends if many rows share them."""
+        gaps = np.diff(self.levels)
+        adjacent = gaps < 1.5 * self.step
         beside = np.append(counts[1:] * adjacent, 0) + np.append(0, counts[:-1] * adjacent)
+        is_alone = np.minimum(np.append(gaps, math.inf), np.append(math.inf, gaps)) > _ALONE_STEPS * self.step
+        many = np.where(is_alone, MIN_UNITS, min(8, max(MIN_UNITS, counts.sum() / 20)))
         excess = counts - many - 1.5 * beside
-        excess[[0, -1]] = np.where(counts[[0, -1]] >= many, math.inf, -1)
-        is_spike = excess >= 0
-        is_spike[np.argsort(-excess, kind="stable")[_MAX_SPIKES:]] = False
-        return is_spike | self.closed | (np.count_nonzero(~is_spike) < 2)
+        excess[[first, last]] = np.where(counts >= many, math.inf, -1)[[first, last]]
+        excess[np.argsort(-excess, kind="stable")[_MAX_SPIKES:]] = -1
+        return excess >= 0
 
-    def _spread_ties(self, levels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Each rounded value's rows, set out evenly over the stretch that rounds to it."""
-        rank = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-        return np.repeat(levels, counts) + self.step * ((rank + 0.5) / np.repeat(counts, counts) - 0.5)
-
-    def _body_knots(self) -> tuple[np.ndarray, np.ndarray]:
+    def _body_knots(self, body: Body) -> tuple[np.ndarray, np.ndarray]:
         """The distribution of the rows that are in no spike, as logits at points of the asinh scale."""
-        if not self.tails:
-            return np.empty(0), np.empty(0)
-        body, (lower, upper) = self.body, self.tails
-        # Even steps in the angle put more knots where the distribution turns into its tails.
-        ends = np.arcsin(np.sqrt([lower.rows / len(body), 1 - upper.rows / len(body)]))
-        ranks = len(body) * np.sin(np.linspace(ends[0], ends[1], 2 + round(1.7 * len(body) ** (1 / 3)))[1:-1]) ** 2
-        ranks = ranks.round().astype(int).clip(1, len(body) - 1)
-        inner = (body[ranks - 1] + body[ranks]) / 2
-        if self.step:
-            inner = (np.floor(inner / self.step) + 0.5) * self.step
-        inner = inner[(inner > lower.threshold) & (inner < upper.threshold)]
-        (left, below), (right, above) = lower.knots(len(body)), upper.knots(len(body))
-        knots = self._warp(np.concatenate([left[::-1], inner, right]))
-        shares = np.concatenate([below[::-1], np.searchsorted(body, inner) / len(body), 1 - above])
+        values, shares = body.knots(self._warp)
+        knots = self._warp(values)
         kept = (np.diff(knots, prepend=-math.inf) > 100 * _hair(knots)) & (np.diff(shares, prepend=0) > 0)
         return knots[kept], np.log(shares / (1 - shares))[kept]
 
     def _clear_of(self, knots: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """The knots that lie in no spike, and not beyond one that ends the column."""
-        walls = np.concatenate(
-            [starts[:1] if self.is_spike[0] else [-math.inf], ends[-1:] if self.is_spike[-1] else []]
-        )
+        low = -math.inf if self.walls[0] is None else starts[0]
+        high = math.inf if self.walls[-1] is None else ends[-1]
         outside = np.searchsorted(starts - _hair(starts), knots) == np.searchsorted(ends + _hair(ends), knots)
-        return knots[outside & (np.searchsorted(walls, knots) == 1)]
+        return knots[outside & (low < knots) & (knots < high)]
 
     def _limit(self, end: int) -> float | None:
-        """Samples do not pass a spike that ends the column, nor zero if no row does."""
-        extreme, inward = float(self.levels[end]), 1 if end == 0 else -1
-        if self.is_spike[end] or extreme == 0:
-            return extreme
-        return inward * (self.step or 1e-9 * abs(extreme)) if inward * extreme > 0 else None
+        """Samples do not pass a spike that ends the column, nor zero if the body does not."""
+        if self.walls[end] is not None or not self.body:
+            return self.walls[end]
+        sign, inward = self.body.signs[end], 1 if end == 0 else -1
+        if sign == inward:
+            return inward * (self.step or 1e-9 * abs(self.tails[end].threshold))
+        return None if sign else 0.0
 
     def _warp(self, values: np.ndarray) -> np.ndarray:
         return np.arcsinh((values - self.center) / self.spread)
