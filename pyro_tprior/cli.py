@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import fields
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from .data.io.dialect import Dialect
 from .families import PAPER_PRIORS
 from .run import train as training
 from .run.folder import bare_name
-from .run.run import load
+from .run.run import Run, load
 from .training import options as config
 from .training.interrupts import Stderr, exiting_on_sigterm
 from .verbs.model import PARTICLES
@@ -92,14 +93,25 @@ def particles_option(default: int) -> Callable[[Command], Command]:
     return click.option("--particles", type=click.IntRange(1), default=default, show_default=True, help=text)
 
 
+def opens_run(command: Command) -> Command:
+    """Adds the argument RUN, and the options for loading it. The command gets the `Run`."""
+
+    @click.argument("path", metavar="RUN", type=Path)
+    @click.option("--device", metavar=config.DEVICE.metavar, default="auto", help="Where to compute.")
+    @click.option("--unfinished", is_flag=True, help="Answer although the run's training was cut off, or diverged.")
+    @wraps(command)
+    def opening(path: Path, device: str, unfinished: bool, **options: Any) -> None:
+        command(load(path, device=device, unfinished=unfinished), **options)
+
+    return opening
+
+
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 data_dir_option = click.option("--data-dir", metavar="DIR", help="Holds omniglot/. Or set PYRO_TPRIOR_DATA.")
-device_option = click.option("--device", metavar=config.DEVICE.metavar, default="auto", help="Where to compute.")
 reading_options = training_options(*(each.name for each in fields(config.Config) if each.name not in Dialect._fields))
-run_argument = click.argument("run_path", metavar="RUN", type=Path)
 output_option = click.option(
     "-o",
     "--output",
@@ -129,37 +141,35 @@ def train(data: str | None, out: Path | None, quiet: bool, **options: Any) -> No
 
 
 @main.command()
-@run_argument
+@opens_run
 @click.argument("data", required=False)
 @reading_options
 @data_dir_option
-@device_option
-def evaluate(run_path: Path, data: str | None, device: str, **reading: Any) -> None:
+def evaluate(run: Run, data: str | None, **reading: Any) -> None:
     """Print RUN's ELBO, RMSE and SSIM as JSON: on DATA, or else on its held-out rows."""
-    click.echo(json.dumps(load(run_path, device=device).evaluate(data, **reading), indent=2))
+    click.echo(json.dumps(run.evaluate(data, **reading), indent=2))
 
 
 @main.command()
-@run_argument
+@opens_run
 @click.argument("data", required=False)
 @click.option("-o", "--output", "out", type=Path, metavar="FILE", help="The picture. Default: RUN/check.png.")
 @reading_options
 @data_dir_option
-@device_option
-def check(run_path: Path, data: str | None, out: Path | None, device: str, **reading: Any) -> None:
+def check(run: Run, data: str | None, out: Path | None, **reading: Any) -> None:
     """Hold RUN's samples against the rows of DATA, or else against its training data."""
-    out = out or run_path / "check.png"
-    click.echo(f"{load(run_path, device=device).check(data, out=out, **reading)}\nThe picture is {out}")
+    out = out or Path(run.path or "", "check.png")
+    click.echo(f"{run.check(data, out=out, **reading)}\nThe picture is {out}")
 
 
 def verb(name: str, text: str, *decorators: Callable[[Command], Command]) -> None:
     """Add a command that calls the `Run` method of its name, and writes the answer to a file."""
 
-    def command(run_path: Path, device: str, **options: Any) -> None:
-        rows = getattr(load(run_path, device=device), name)(**options)
+    def command(run: Run, **options: Any) -> None:
+        rows = getattr(run, name)(**options)
         click.echo(f"Wrote {rows:,} rows to {options['out']}")
 
-    for decorate in reversed((run_argument, *decorators, output_option, device_option)):
+    for decorate in reversed((opens_run, *decorators, output_option)):
         command = decorate(command)
     main.command(name, help=text)(command)
 

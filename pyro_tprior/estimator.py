@@ -13,7 +13,7 @@ from .data.io.dialect import Dialect
 from .run.train import train
 from .training.options import Config
 
-_NOT_OPTIONS = ("seed", "exclude", "columns", *Dialect._fields)
+_NOT_OPTIONS = ("seed", "exclude", "columns", "group", *Dialect._fields)
 _NAMES = {option.name: option.default for option in fields(Config) if option.name not in _NOT_OPTIONS}
 _Options: Any = make_dataclass(
     "_Options",

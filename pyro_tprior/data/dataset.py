@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .units import identities, units_of
+
 IN_MEMORY_BYTES = 2**28
 _CHUNK_CELLS = 2**21
 
@@ -42,6 +44,7 @@ class Dataset:
     types: dict[str, Any] = field(default_factory=dict)  # What it takes to give new rows the dtypes of these, as JSON.
     positions: list[int] = field(default_factory=list)  # Where in `table` each of `columns` stands.
     from_images: bool = False  # Whether the rows were read from image files.
+    groups: np.ndarray | None = None  # A code for each row's unit, where those are given and not found.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -74,21 +77,32 @@ class Dataset:
                 empty.append(start + np.flatnonzero(missing.all(1)))
         return Survey(low, high, has_missing, np.concatenate(empty))
 
+    @cached_property
+    def units(self) -> np.ndarray:
+        """A code for each row. The rows of one group share it or, without groups, the copies of one row."""
+        if self.groups is not None:
+            return self.groups
+        return units_of(self.values, identities(chunk for _, chunk in chunks(self.values)))
+
     def subset(self, rows: np.ndarray) -> "Dataset":
         step = max(1, _CHUNK_CELLS // self.values.shape[1])
         values = spool(self.values[rows[start : start + step]] for start in range(0, len(rows), step))
-        return replace(self, values=values, table=None, test=None)
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, values=values, table=None, test=None, groups=groups)
 
     def evenly_spaced(self, count: int) -> "Dataset":
         """Exactly `count` rows, from the first to the last."""
         return self.subset(np.linspace(0, len(self) - 1, count).astype(int))
 
-    def split(self, share: float, seed: int) -> Split:
-        """Holds out a `share` of the rows. Those with no observed cell are in neither part."""
+    def split(self, share: float, seed: int, by_unit: bool = True) -> Split:
+        """Hold out a `share` of the units, or else of the rows. A row with no observed cell is in neither part."""
         rows = np.delete(np.arange(len(self)), self.survey.empty_rows)
-        np.random.default_rng(seed).shuffle(rows)
-        held_out = held_out_rows(len(rows), share)
-        return Split(rows[held_out:], rows[:held_out])
+        random = np.random.default_rng(seed)
+        random.shuffle(rows)
+        if not by_unit or len(units := np.unique(self.units[rows])) == len(rows):
+            return Split(rows[(count := held_out_rows(len(rows), share)) :], rows[:count])
+        chosen = random.permutation(units)[: min(len(units) - 1, held_out_rows(len(units), share))]
+        return Split(rows[~(is_held := np.isin(self.units[rows], chosen))], rows[is_held])
 
     def gappy_columns(self) -> np.ndarray:
         """For each column, whether it has a missing cell."""

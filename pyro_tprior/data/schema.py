@@ -49,11 +49,11 @@ class Schema:
         """`scaling` is "pixels", "standard" or "none"."""
         center, scale, background, from_integers = [0.0], [1.0], 0.0, None
         if scaling == "pixels":
-            scale, sample = [white_in_training(data)], _fitting_rows(data, rows).ravel()
+            scale, sample = [white_in_training(data)], data.values[_fitting_rows(data, rows)].astype(float).ravel()
             background = float(np.nanmedian(sample[::7])) / scale[0]
             from_integers = data.values.dtype.kind != "f" or not ((sample > 0) & (sample != 1)).any()
         elif scaling == "standard":
-            center, scale = map(list, zip(*map(_spread, fitting_columns(data, rows))))
+            center, scale = map(list, zip(*(_spread(values) for values, _ in fitting_columns(data, rows))))
         all_columns = data.table.names if data.columns and data.table else data.columns
         columns = data.columns, all_columns, data.carried
         shape, pixels = list(data.shape), scaling == "pixels"
@@ -135,8 +135,8 @@ class Schema:
             return x, np.zeros(len(raw))  # Pixels are scored in [0, 1], whatever their range in the file.
         return x, np.where(np.isnan(raw), 0.0, -np.log(self._divisor)).sum(1)
 
-    def decode(self, scaled: Tensor, drawn: bool = False) -> np.ndarray:
-        """From the model's cells to the user's. Where those were `drawn`, this may draw too."""
+    def decode(self, scaled: Tensor, drawn: bool = False, named: bool = False) -> np.ndarray:
+        """The user's values. If the cells were `drawn`, this may draw too. `named` forbids placeholders."""
         values = scaled.cpu().numpy()
         return values * np.float32(self.scale[0]) if self.pixels else values * self.scale + self.center
 
@@ -208,15 +208,20 @@ def _squeezed(shape: tuple[int, ...] | list[int]) -> list[int]:
 
 
 def _fitting_rows(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    return np.asarray(data.values[np.sort(rows[: max(64, _FIT_CELLS // data.values.shape[1])])], float)
+    return np.sort(rows[: max(64, _FIT_CELLS // data.values.shape[1])])
 
 
-def fitting_columns(data: Dataset, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """Each column's observed values, in a bounded sample of these rows."""
-    for index, column in enumerate(np.asfortranarray(_fitting_rows(data, rows)).T):
+def fitting_columns(data: Dataset, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each column's observed values, with their rows' units, in a bounded sample of these rows."""
+    sample = _fitting_rows(data, rows)
+    for index, column in enumerate(np.asfortranarray(data.values[sample], float).T):
+        own = sample
         if len(column) < len(rows) and not np.fmax.reduce(column) > np.fmin.reduce(column):
-            column = np.asarray(data.values[:, index], float)[rows]  # The sample may have missed rare values.
-        yield column[~np.isnan(column)]
+            column, own = (
+                np.asarray(data.values[:, index], float)[rows],
+                rows,
+            )  # The sample may have missed rare values.
+        yield column[(seen := ~np.isnan(column))], data.units[own[seen]]
 
 
 def _spread(column: np.ndarray) -> tuple[float, float]:

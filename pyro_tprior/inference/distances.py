@@ -8,6 +8,7 @@ import math
 import warnings
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -18,7 +19,7 @@ _NEIGHBOURS, _CLUSTERS, _MIN_CLUSTER = 32, 64, 5
 _COMMON_LEVELS, _LEVEL_WEIGHT = 8, 0.5
 _CHANGED_CONSTANT, _ROUNDING = 10.0, 1e-7
 _FILL_STEPS, _FLOOR, _LARGEST = 20, 1e-3, 1e140
-_MIN_SPREAD = 0.05
+_MIN_SPREAD, _MIN_UNITS = 0.05, 3
 _PASS_CELLS = 2**19
 _CELLS, _MIN_ROWS, _MAX_ROWS = 2**22, 500, 20_000
 
@@ -52,7 +53,9 @@ class Standardiser(NamedTuple):
         rarity = -((counts + 0.5) / (counts.sum(1, keepdim=True) + 1)).log()
         categories = torch.tensor(list(levels), dtype=torch.long, device="cpu")
         numbers = cls(rows, rows, categories, rarity, rank)._numbers(rows)
-        center = numbers.nanquantile(0.5, dim=0).nan_to_num(0.0)
+        middle = (0.5 + rows.new_tensor([-1, 0, 1]) / len(rows)).clamp(0, 1)  # A median would be one row's value.
+        low, median, high = numbers.nanquantile(middle, dim=0)
+        center = (median + ((low - median) + (high - median)) / 3).nan_to_num(0.0)
         offsets = (numbers - center).abs()
         moved = (offsets > 1e-14 * center.abs()).sum(0) / (~offsets.isnan()).sum(0)
         # The root keeps a column that is nearly always zero from making each other value enormous.
@@ -135,23 +138,29 @@ class RobustFit(NamedTuple):
 
 
 class Clusters(NamedTuple):
-    """Cluster centres that stand for the training rows, which a run does not keep. Each centre is a mean of several."""
+    """Centres that stand for the training rows, which a run does not keep. Each is a mean of several unlike rows."""
 
     centres: Tensor
     shares: Tensor
     spreads: Tensor  # The mean squared distance of a cluster's rows from its centre.
 
     @classmethod
-    def fit(cls, rows: Tensor) -> "Clusters":
+    def fit(cls, rows: Tensor, units: Tensor) -> "Clusters":
         from scipy.cluster.vq import kmeans2
 
-        starts = rows[torch.randperm(len(rows), device="cpu")[: max(1, min(_CLUSTERS, len(rows) // 10))]]
+        kinds = torch.from_numpy(np.unique(rows.numpy().round(9), return_inverse=True, axis=0)[1].ravel())
+        count = min(_CLUSTERS, len(units.unique()) // 10, (int(kinds.max()) + 1) // 5)
+        starts = rows[torch.randperm(len(rows), device="cpu")[: max(1, count)]]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "One of the clusters is empty")
             centres, labels = map(torch.from_numpy, kmeans2(rows.numpy(), starts.numpy(), minit="matrix"))
         sizes = torch.bincount(labels, minlength=len(centres))
         spreads = torch.bincount(labels, (rows - centres[labels]).square().sum(1), len(centres)) / sizes
-        kept = sizes >= min(_MIN_CLUSTER, int(sizes.max()))
+        members = (
+            torch.stack([labels, each]).unique(dim=1)[0].bincount(minlength=len(sizes)) for each in (units, kinds)
+        )
+        if not (kept := torch.minimum(*members) >= _MIN_CLUSTER).any():
+            return cls(rows.mean(0, keepdim=True), rows.new_ones(1), rows.var(0, correction=0).sum(0, keepdim=True))
         return cls(centres[kept], sizes[kept].double() / sizes[kept].sum(), spreads[kept])
 
     def log_distance(self, rows: Tensor) -> Tensor:
@@ -171,11 +180,14 @@ class Distances(NamedTuple):
     usual: Tensor  # The median and the interquartile range of the training rows' sums.
 
     @classmethod
-    def fit(cls, rows: Tensor, levels: dict[int, int]) -> "Distances":
-        """`levels` gives each category's column, and its number of levels."""
+    def fit(cls, rows: Tensor, units: Tensor, levels: dict[int, int]) -> "Distances":
+        """`units` has a code for each row's unit, and `levels` the number of levels in each category's column."""
+        limited = rows.clamp(*limits(rows, units))
+        limited[:, list(levels)] = rows[:, list(levels)]
+        rows = limited
         standardiser = Standardiser.fit(rows, levels)
         whole = RobustFit.fit(standard := standardiser(rows))
-        unscaled = cls(standardiser, whole, Clusters.fit(whole.fill(standard)[0]), rows)
+        unscaled = cls(standardiser, whole, Clusters.fit(whole.fill(standard)[0], units), rows)
         return unscaled._replace(usual=usual(unscaled.terms(rows).sum(1)))
 
     def terms(self, rows: Tensor) -> Tensor:
@@ -198,6 +210,24 @@ class Distances(NamedTuple):
 
         parts = Standardiser(*part(Standardiser)), RobustFit(*part(RobustFit)), Clusters(*part(Clusters))
         return cls(*parts, saved["detector.usual"])
+
+
+def limits(rows: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+    """Bounds on each column that give away no extreme which fewer than three units hold.
+
+    Each is the third unit's extreme. Unless three units share that value, it is moved inward to two digits.
+    """
+    _, owners = units.unique(return_inverse=True)
+    median, bounds = rows.nanmedian(0).values.nan_to_num(0.0), []
+    for side in (-1, 1):
+        outward = (side * rows).nan_to_num(-math.inf)
+        farthest = rows.new_full((int(owners.max()) + 1, rows.size(1)), -math.inf)
+        farthest.scatter_reduce_(0, owners[:, None].expand_as(rows), outward, "amax")
+        third = farthest.topk(min(_MIN_UNITS, len(farthest)), 0).values[-1].maximum(side * median)
+        digit = 10 ** ((third - side * median).clamp(min=1e-300).log10().floor() - 1)
+        rounded = ((third / digit).floor() * digit).minimum(third).maximum(side * median)
+        bounds.append(side * torch.where((farthest == third).sum(0) >= _MIN_UNITS, third, rounded))
+    return bounds[0], bounds[1]
 
 
 def usual(values: Tensor) -> Tensor:

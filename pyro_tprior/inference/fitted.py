@@ -12,7 +12,7 @@ class Detector(NamedTuple):
     """What the anomaly score needs."""
 
     distances: Distances
-    range: Tensor  # The lowest and the highest that each number's cell was in training.
+    range: Tensor  # About the lowest and the highest that each number's cell was in training.
     usual: Tensor  # The median and the interquartile range of the VAE's surprise at a row.
 
 
@@ -23,6 +23,7 @@ class Fitted:
     quantiles: Tensor | None = None  # Of the model's own scores, for each number.
     detector: Detector | None = None
     held_out_scores: Tensor | None = None  # Sorted.
+    held_out_units: Tensor | None = None  # How many units those rows are.
 
     def tensors(self) -> dict[str, Tensor]:
         named = {name: tensor for name, tensor in vars(self).items() if isinstance(tensor, Tensor)}
@@ -35,4 +36,4 @@ class Fitted:
         detector = None
         if "pattern.usual" in saved:
             detector = Detector(Distances.from_tensors(saved), saved["pattern.range"], saved["pattern.usual"])
-        return cls(saved.get("quantiles"), detector, saved.get("held_out_scores"))
+        return cls(saved.get("quantiles"), detector, saved.get("held_out_scores"), saved.get("held_out_units"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_DETECTION_COLUMNS, _DETECTION_ROWS = 200, 5000
+_DETECTION_COLUMNS, DETECTION_ROWS = 200, 5000
 _COPY_SAMPLES, _COPY_ROWS = 2000, 20_000
 
 
@@ -11,11 +11,11 @@ def detection(real: np.ndarray, samples: np.ndarray, levels: dict[int, int]) -> 
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-    real = real[np.random.default_rng(0).permutation(len(real))[:_DETECTION_ROWS]]
+    real = real[np.random.default_rng(0).permutation(len(real))[:DETECTION_ROWS]]
     kept = np.flatnonzero((~np.isnan(real)).sum(0) >= 3)[:_DETECTION_COLUMNS]
     rows = np.concatenate([real, with_gaps_of(real, samples[: len(real)])])[:, kept]
     classifier = HistGradientBoostingClassifier(
-        categorical_features=[levels.get(index, 255) < 255 for index in kept], early_stopping=False, random_state=0
+        categorical_features=[levels.get(index, 255) < 254 for index in kept], early_stopping=False, random_state=0
     )
     folds, labels = StratifiedKFold(3, shuffle=True, random_state=0), np.arange(len(rows)) < len(real)
     return float(cross_val_score(classifier, rows, labels, cv=folds, scoring="roc_auc").mean())

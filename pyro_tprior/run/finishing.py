@@ -1,6 +1,7 @@
 """What follows the last epoch: the model's own quantiles, the anomaly detector and the metrics."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -26,11 +27,13 @@ _MAX_MISS = 3.0
 def finish(record: Record, trained: Trained, dataset: Dataset, split: Split) -> None:
     """Fill in `trained.fitted` and `trained.metrics`."""
     fitted, steps = trained.fitted, len(trained.history) * math.ceil(len(split.training) / record.config.batch_size)
+    dataset = replace(dataset, groups=dataset.units)  # So that its parts keep them.
     training = dataset.subset(np.sort(split.training[: reference_rows(record.schema.features)]))
     fitted.quantiles = _own_quantiles(Model(trained.vae, record.schema), training, steps)
     model = Model(trained.vae, record.schema, fitted)
     validation = dataset.subset(np.sort(split.validation)) if len(split.validation) else None
     fitted.detector, fitted.held_out_scores = anomaly_score.fit(model, training, validation)
+    fitted.held_out_units = torch.tensor(len(np.unique(dataset.units[split.validation])), device="cpu")
     name, rows = held_out(dataset, split)
     trained.metrics = {"split": name, **evaluate(model, rows)}
 

@@ -65,8 +65,36 @@ def _untranspose(record: Json, tensors: dict[str, Tensor], network: str) -> None
         inputs, sparse = len(tensors[name]), False
 
 
+def _record_2_to_3(old: Json) -> Json:
+    schema = old["schema"] | {"types": {name: _type_2_to_3(facts) for name, facts in old["schema"]["types"].items()}}
+    if "kinds" in schema:
+        schema["kinds"] = [each | {"unnamed": 0} if each["kind"] == "category" else each for each in schema["kinds"]]
+    return old | {"data": old["data"] | {"split_by_unit": False}, "schema": schema}
+
+
+def _type_2_to_3(facts: Json) -> Json:
+    """Format 2 saved a categorical's levels a second time, where format 3 saves their type."""
+    if "categories" not in facts:
+        return facts
+    import pandas as pd
+
+    from ..data.io import frames, labels
+
+    others = {name: fact for name, fact in facts.items() if name != "categories"}
+    return others | frames.category_facts(pd.Index(list(map(labels.from_json, facts["categories"]))))
+
+
+def _state_2_to_3(record: Json, tensors: dict[str, Tensor], notes: Json) -> State:
+    if (scores := tensors.get("fitted.held_out_scores")) is not None:
+        tensors["fitted.held_out_units"] = scores.new_full((), len(scores)).long()
+    return tensors, notes
+
+
 # The first entry takes format 1 to format 2, and so on.
-_STEPS: list[tuple[Callable[[Json], Json], Callable[..., State]]] = [(_record_1_to_2, _state_1_to_2)]
+_STEPS: list[tuple[Callable[[Json], Json], Callable[..., State]]] = [
+    (_record_1_to_2, _state_1_to_2),
+    (_record_2_to_3, _state_2_to_3),
+]
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from ..data import Dataset, Schema, read
+from ..data.dataset import Split
 from ..inference.fitted import Fitted
+from ..training.defaults import grouped
 from ..training.options import Config, dialect_of
 from ..training.parts import blueprint_for
 from ..vae import VAE
@@ -19,6 +21,7 @@ class TrainingData:
     sha256: str
     training_rows: int
     validation_rows: int
+    split_by_unit: bool = True  # Whether copies of a row lie on one side of the split.
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Record:
         source = self.data.source if data is None else data
         return read(source, self.schema, dialect=dialect_of(vars(self.config)), data_dir=data_dir, resuming=resuming)
 
+    def split(self, own: Dataset) -> Split:
+        """The training and the validation rows of the data that the run was trained on."""
+        return grouped(own, self.config.group).split(self.config.validation, self.config.seed, self.data.split_by_unit)
+
     def was_trained_on(self, data: Dataset) -> bool:
         return data.digest() == self.data.sha256
 
@@ -63,6 +70,7 @@ class Trained:
     best_epoch: int
     metrics: dict[str, Any] = field(default_factory=dict)
     fitted: Fitted = field(default_factory=Fitted)
+    failure: str | None = None  # How training diverged, if it did.
 
     @property
     def device(self) -> str:
@@ -71,7 +79,7 @@ class Trained:
     def to_state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         tensors = {f"best.{name}": tensor for name, tensor in self.vae.state_dict().items()}
         tensors |= {f"fitted.{name}": tensor for name, tensor in self.fitted.tensors().items()}
-        return tensors, {"history": self.history, "best_epoch": self.best_epoch, "metrics": self.metrics}
+        return tensors, {name: vars(self)[name] for name in ("history", "best_epoch", "metrics", "failure")}
 
     @classmethod
     def from_state(cls, vae: VAE, tensors: dict[str, Tensor], notes: dict[str, Any]) -> "Trained":
@@ -85,4 +93,4 @@ class Trained:
         except RuntimeError as error:
             raise ValueError(f"the saved weights do not fit this model: {' '.join(str(error).split())}") from error
         fitted = Fitted.from_tensors(group("fitted."))
-        return cls(vae, notes["history"], notes["best_epoch"], notes.get("metrics", {}), fitted)
+        return cls(vae, notes["history"], notes["best_epoch"], notes.get("metrics", {}), fitted, notes.get("failure"))

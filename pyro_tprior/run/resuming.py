@@ -7,6 +7,7 @@ from typing import Any
 
 from ..data import Dataset
 from ..data.io.dialect import Dialect
+from ..training.defaults import grouped
 from ..training.options import flag
 from . import folder
 from .folder import RunFolder
@@ -37,7 +38,7 @@ def continued(
         listing = ", ".join(f"{flag(name)} {given[name]} (the run has {config[name]})" for name in changed)
         raise ValueError(f"cannot resume with different options: {listing}")
     record = replace(saved, config=replace(config, **given))
-    dataset = record.read(data, data_dir, resuming=True)
+    dataset = grouped(record.read(data, data_dir, resuming=True), config.group)
     if not saved.was_trained_on(dataset):
         raise ValueError(
             f"cannot resume on changed data: {dataset.name} is not what the run trained on, or version 0.1 misread it"

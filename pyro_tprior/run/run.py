@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from ..data import Dataset, read
-from ..data.dataset import Split
 from ..data.io.result import Result
 from ..data.reading import is_built_in
 from ..distributions.noise import ONE_AT_A_TIME
@@ -86,7 +85,8 @@ class Run:
         True
     """
 
-    def __init__(self, record: Record, trained: Trained, path: Path | None = None) -> None:
+    def __init__(self, record: Record, trained: Trained, path: Path | None = None, unfinished: bool = False) -> None:
+        self._may_be_unfinished = unfinished
         self._record, self._trained, self.path = record, trained, path
         self.vae, self.metrics, self.best_epoch = trained.vae, trained.metrics, trained.best_epoch
         self.config, self.schema, self.step = record.config, record.schema, record.step
@@ -170,7 +170,7 @@ class Run:
         """`log_prob`, `anomaly_score` and `p_value`, side by side.
 
         The p-value is the share of held-out rows whose anomaly score is at least as high, so `p_value <= 0.01`
-        flags at most about 1% of rows that are like the training rows.
+        flags at most about 1% of rows that are like the training rows. Past the highest of them it goes on falling.
         """
         return self._answer(score, x, out, reading, particles)
 
@@ -178,7 +178,7 @@ class Run:
         """Each cell's surprise given the rest of its row, which is largest for the cell that is wrong.
 
         A surprise is −log of the chance of a value at least this extreme: 3 is one in 20, and 7 one in 1,000.
-        A missing cell gets NaN.
+        A missing cell gets NaN. Carried columns are left out, but for in a file.
         """
         return self._answer(explain, x, out, reading, particles)
 
@@ -217,7 +217,7 @@ class Run:
         self._check_target(x, out)
         data = self._given_or_own(x, reading)
         own = self._training_data(data) if self.config.validation else None
-        result = check(self._model, data, (own, self._split(own)) if own else None)
+        result = check(self._model, data, (own, self._record.split(own)) if own else None)
         if out is not None:
             from .check_panels import save
 
@@ -230,7 +230,7 @@ class Run:
         if x is None and data.test is None and not self._record.was_trained_on(data):
             raise ValueError(f"{data.name} has changed since training, so its held-out rows are unknown: name the data")
         if x is None or is_built_in(x):
-            name, data = held_out(data, self._split(data))
+            name, data = held_out(data, self._record.split(data))
         return {"split": name, **evaluate(self._model, data)}
 
     def summary(self) -> str:
@@ -249,12 +249,24 @@ class Run:
 
     @property
     def _model(self) -> Model:
+        if not self._may_be_unfinished:
+            self._check_finished()
         if self._cached_model is None or self._cached_model.weight is not next(self.vae.parameters()):
             self._cached_model = Model(self.vae, self.schema, self._trained.fitted)
         return self._cached_model
 
-    def _split(self, own: Dataset) -> Split:
-        return own.split(self.config.validation, self.config.seed)
+    def _check_finished(self) -> None:
+        trained, anyway = (
+            self._trained,
+            "To use its weights as they are, add --unfinished, or load(..., unfinished=True)",
+        )
+        if trained.failure:
+            raise ValueError(f"{self.path} is unfinished, and --resume will not help: {trained.failure}. {anyway}")
+        if not trained.metrics and len(trained.history) < self.config.epochs:
+            raise ValueError(
+                f"{self.path} is unfinished: it was cut off after {len(trained.history)} of {self.config.epochs} "
+                f"epochs. Finish it with: train --resume --out {self.path}. {anyway}"
+            )
 
     def _training_data(self, given: Dataset) -> Dataset | None:
         if self._record.was_trained_on(given):
@@ -309,12 +321,13 @@ class Run:
         return f"<Run: {self.config.prior}, {self.config.latent_dim} latents, {len(self._trained.history)} epochs>"
 
 
-def load(path: str | os.PathLike, *, device: str = "auto", **own_parts: Any) -> Run:
+def load(path: str | os.PathLike, *, device: str = "auto", unfinished: bool = False, **own_parts: Any) -> Run:
     """Open a run folder. It needs no data, and runs no code from the folder.
 
     Args:
         path: The folder.
         device: "auto", "cpu" or "cuda".
+        unfinished: Let a run answer although its training was cut off, or diverged.
         **own_parts: New instances of the `encoder`, `decoder`, `likelihood` or `prior` objects that
             `train` was given. Classes that it was given only need to be imported.
 
@@ -339,4 +352,4 @@ def load(path: str | os.PathLike, *, device: str = "auto", **own_parts: Any) -> 
     trained = Trained.from_state(build(record.config, record.schema, parts.recover(record.parts, given)), *state)
     with ONE_AT_A_TIME:
         trained.vae.to(choose_device(checked("device", DEVICE, device))).eval().publish()
-    return Run(record, trained, source.path)
+    return Run(record, trained, source.path, unfinished)

@@ -85,7 +85,8 @@ def train(
             settled = parts.settle(given, own_parts)
             dataset = read_for(settled, own_parts, data, data_dir)
             config = resolve(settled, dataset, own_parts)
-        split, device = dataset.split(config.validation, config.seed), choose_device(config.device)
+        split = saved.split(dataset) if saved else dataset.split(config.validation, config.seed)
+        device = choose_device(config.device)
         schema_type = parts.blueprint_for(config.likelihood).schema_type
         schema = saved.schema if saved else schema_type.fit(dataset, split.training, config.scaling)
         batch_rows = math.ceil(min(config.batch_size, len(split.training)) / ranks.count)
@@ -94,7 +95,7 @@ def train(
         with ONE_AT_A_TIME:
             vae.publish()
         if not saved:
-            facts = TrainingData(_source(data), dataset.digest(), *map(len, split))
+            facts = TrainingData(_source(data), dataset.digest(), len(split.training), len(split.validation))
             step = choose_mode(config, vae, len(split.training))
             record = Record(config, schema, facts, parts.describe(own_parts), step, uuid.uuid4().hex)
         trainer = Trainer(vae, config, record.step, Rows(dataset, schema, device), split, ranks)
@@ -113,11 +114,12 @@ def train(
             held.enter_context(threads(threads_for(vae, config)))
             if not (trainer.signal or failure or (failure := blow_up(record, trained, dataset, split))):
                 finish(record, trained, dataset, split)
+            trained.failure = failure
             if target:
                 _write(target, record, trained, dataset, split)
     with ONE_AT_A_TIME:
         vae.publish()
-    run = Run(record, trained, target.path if target else None)
+    run = Run(record, trained, target.path if target else None, unfinished=True)
     if trainer.signal:
         leave(trainer.signal, f"stopped and saved. To go on, add: --resume --out {run.path}")
     if failure:

@@ -5,7 +5,7 @@ from itertools import compress
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 from ..likelihoods import Predictive
 from .noise import Cells
@@ -38,6 +38,7 @@ class TablePredictive(Predictive):
         tails = [math.log(2) + torch.minimum(self._mixed(logsigmoid(upper)), self._mixed(logsigmoid(-lower)))]
         for position, each in compress(enumerate(cells.class_probs(), cells.count), columns[cells.count :].tolist()):
             probs = (self.weights * each).sum(0)
-            no_likelier = probs <= probs.gather(1, values[:, position, None].long())
+            ranked = pad(probs[:, :-1], (0, 1))  # Each pooled level is the rarest.
+            no_likelier = ranked <= ranked.gather(1, values[:, position, None].long())
             tails.append((probs * no_likelier).sum(1, keepdim=True).log())
         return -torch.cat(tails, 1)

@@ -28,7 +28,7 @@ class TableSchema(Schema):
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str = "margins") -> "TableSchema":
-        columns = [_column(data, index, values) for index, values in enumerate(fitting_columns(data, rows))]
+        columns = [_column(data, index, *fitting) for index, fitting in enumerate(fitting_columns(data, rows))]
         chosen = [next(kind for kind in KINDS if kind.takes(column)) for column in columns]
         fitted = {kind: iter(kind.fit([c for c, its in zip(columns, chosen) if its is kind])) for kind in set(chosen)}
         return cls(**vars(Schema.fit(data, rows, "none")), kinds=[next(fitted[kind]) for kind in chosen])
@@ -85,8 +85,9 @@ class TableSchema(Schema):
         batch = Batch(parts[0, self.order], *(parts[1:, self.scored_columns] if has_intervals else ()))
         return batch.map(lambda part: part.t().contiguous().to(device)), log_jacobian.numpy()
 
-    def decode(self, scaled: Tensor, drawn: bool = False) -> np.ndarray:
-        return self._by_kind(self.in_column_order(scaled.cpu().numpy()), lambda kind, cells: kind.decode(cells, drawn))
+    def decode(self, scaled: Tensor, drawn: bool = False, named: bool = False) -> np.ndarray:
+        cells = self.in_column_order(scaled.cpu().numpy())
+        return self._by_kind(cells, lambda kind, own: kind.decode(own, drawn, named))
 
     def in_column_order(self, cells: np.ndarray) -> np.ndarray:
         return cells[..., np.argsort(self.order)]
@@ -129,11 +130,11 @@ class TableSchema(Schema):
         )
 
 
-def _column(data: Dataset, index: int, values: np.ndarray) -> Column:
+def _column(data: Dataset, index: int, values: np.ndarray, units: np.ndarray) -> Column:
     name = data.columns[index] if data.columns else ""
     if not len(values):  # Its only values fell among the validation rows.
         value = np.fmax.reduce(data.values[:, index])
         if np.isnan(value):
             raise ValueError(f"column {data.column_name(index)} of {data.name} is missing in every row")
-        values = np.array([value], float)
-    return Column(values, len(data.levels.get(name, ())), data.declared.get(name))
+        values, units = np.array([value], float), np.zeros(1, int)
+    return Column(values, units, len(data.levels.get(name, ())), data.declared.get(name))

@@ -4,14 +4,17 @@ import inspect
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..blueprint import Blueprint
 from ..data import Dataset, read
 from ..data.dataset import held_out_rows
 from ..data.pixels import DIMMEST_BYTE, is_deep
+from ..data.rare_levels import without_rare_levels
 from ..data.reading import BUILT_IN
 from ..data.schema import holds_pictures, image_shape
 from ..distributions.noise import ONE_AT_A_TIME
@@ -24,6 +27,7 @@ from .parts import Parts, blueprint_for, family_type, likelihood_type
 _HIDE_MAX_FEATURES, _SMALL_IMAGE_PIXELS = 1000, 64 * 64
 _LARGE_ROWS = 20_000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
+_MIN_GROUPS, _VALIDATION_UNITS, _VALIDATION_MAX_SHARE = 5, 50, 0.25
 
 
 Given = Mapping[str, Any]
@@ -55,7 +59,19 @@ def read_for(given: Given, parts: Parts, data: Any, data_dir: str | os.PathLike 
             "a category needs --likelihood columns, the default for tables. Another likelihood, a --scaling, or a "
             "part of your own gives the model that takes one scaled number for each column"
         )
-    return read(data, declared=declared, categories=categories, dialect=dialect_of(given), data_dir=data_dir)
+    dataset = read(data, declared=declared, categories=categories, dialect=dialect_of(given), data_dir=data_dir)
+    return without_rare_levels(grouped(dataset, given.get("group")))
+
+
+def grouped(data: Dataset, group: str | None) -> Dataset:
+    """The data, with the groups that a column names."""
+    if group is None or data.groups is not None:
+        return data
+    from ..data.features import group_codes
+
+    if (count := (groups := group_codes(data, group)).max() + 1) < _MIN_GROUPS:
+        raise ValueError(f"--group needs at least {_MIN_GROUPS} groups, to hold some out, and {group!r} has {count}")
+    return replace(data, groups=groups)
 
 
 def resolve(given: Given, data: Dataset, parts: Parts) -> Config:
@@ -153,6 +169,8 @@ def _choose_schedule(choose: _Chooser, data: Dataset, blueprint: Blueprint) -> N
     if rows < 1:
         raise ValueError(f"every cell of {data.name} is missing")
     share = min(0.05 if conv else 0.1, _VALIDATION_MAX_ROWS / rows) if rows >= _VALIDATION_MIN_ROWS else 0.0
+    if share and (units := len(np.unique(data.units))) < rows / 2:  # A p-value counts units, so it needs enough.
+        share = max(share, min(_VALIDATION_MAX_SHARE, _VALIDATION_UNITS / units))
     training_rows = rows - held_out_rows(rows, choose.default("validation", share))
     if training_rows < 1:
         raise ValueError(f"--validation {choose['validation']:g} leaves none of the {rows} row(s) to train on")

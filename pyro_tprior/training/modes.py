@@ -10,7 +10,6 @@ from ..families import MVTFull
 from ..vae import VAE
 from .options import Config
 
-_TRACE_FROM_STEPS = 30
 # Compiling takes about 20 s. It saves 0.3 ms a step, and as much again for each 100,000 cells in a batch.
 _FUSE_FROM_STEPS, _CELLS_LIKE_A_STEP = 60_000, 100_000
 _CELLS_LIKE_AN_ENTRY = 10  # The full KL saves that much for each entry of Σ, allowing for its longer compiling.
@@ -22,9 +21,10 @@ def choose_mode(config: Config, vae: VAE, training_rows: int) -> str:
     if config.compile != "auto":
         return "fused" if config.compile == "on" else "plain"
     batches = math.ceil(training_rows / config.batch_size)
-    if config.epochs * batches < _TRACE_FROM_STEPS or not is_static(vae):
+    if not is_static(vae):
         return "plain"
-    certain_epochs = min(config.epochs, config.patience or config.epochs)
+    # The schedule decides and not --epochs, so that a run which is extended takes the steps of an unbroken one.
+    certain_epochs = min(config.decay or config.epochs, config.patience or math.inf)
     cells = config.batch_size * config.particles * vae.likelihood.features
     if config.elbo == "mean-field" and isinstance(vae.latent, MVTFull) and vae.latent.dim in tridiagonal.DIMS:
         cells += _CELLS_LIKE_AN_ENTRY * config.batch_size * config.particles * vae.latent.dim**2

@@ -38,6 +38,7 @@ NOT_NEGATIVE = Values("a number, 0 or more", "X", [click.FloatRange(0)])
 FRACTION = Values("a fraction from 0 to below 1", "X", [click.FloatRange(0, 1, max_open=True)])
 FLAG = Values("True or False", "", [click.BOOL])
 NAMES = Values("column names", "COLUMN", [])
+COLUMN = Values("a column's name", "COLUMN", [click.types.convert_type(str.strip)])
 KINDS = Values("NAME=KIND, where KIND is number, integer, category or carry", "NAME=KIND", [])
 TEXT = Values("text", "TEXT", [click.STRING])
 NAME = Values("a name", "NAME", [click.types.convert_type(str.lower)])
@@ -69,6 +70,7 @@ class Config:
     columns: dict[str, str] | None = _option(
         KINDS, "A column's kind, where the inferred one is wrong: number, integer, category or carry."
     )
+    group: str | None = _option(COLUMN, "A column that says which rows belong together, such as a patient's number.")
     epochs: int = _option(COUNT, "The most epochs to train for.")
     seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
     device: str = _option(DEVICE, "Where to compute. auto takes CUDA where there is one.", "auto")
@@ -133,6 +135,7 @@ class Options(TypedDict, total=False):
     prior: str | nn.Module | type[nn.Module]
     exclude: str | Sequence[Any]
     columns: Mapping[Any, Literal["number", "integer", "category", "carry"]]
+    group: str
     epochs: int
     seed: int
     device: Literal["auto", "cpu", "cuda"]
@@ -175,7 +178,8 @@ class Options(TypedDict, total=False):
 
 def declared_kinds(options: Mapping[str, Any]) -> dict[str, str]:
     """The kinds that the user gave, by column."""
-    return (options.get("columns") or {}) | dict.fromkeys(options.get("exclude") or (), "carry")
+    carried = [*(options.get("exclude") or ()), *filter(None, [options.get("group")])]
+    return (options.get("columns") or {}) | dict.fromkeys(carried, "carry")
 
 
 def dialect_of(options: Mapping[str, Any]) -> Dialect:

@@ -21,6 +21,7 @@ from .sample import sample
 
 _PARTICLES, _PIXEL_PARTICLES = 16, 2
 _USUAL_CELLS, _USUAL_MIN_ROWS, _USUAL_MAX_ROWS = 2**19, 100, 1000
+_SCORE_STEP = 0.01
 _PATTERN_FROM = 1.0  # In interquartile ranges above the median.
 
 
@@ -33,7 +34,7 @@ def terms(model: Model, data: Dataset) -> np.ndarray:
     if (detector := model.fitted.detector) is None:
         # A run that was cut off, or migrated, has no detector. Rows drawn from its model stand for the training rows.
         drawn = sample(model, distances.reference_rows(model.schema.features)).values
-        detector, _ = fit(model, replace(data, values=drawn, table=None), None)
+        detector, _ = fit(model, replace(data, values=drawn, table=None, groups=None), None)
         model.fitted = replace(model.fitted, detector=detector)
     pattern = _pattern(_surprises(model, data, detector.range), detector)
     return np.stack([_distances(model, data, detector), pattern], 1)
@@ -42,12 +43,14 @@ def terms(model: Model, data: Dataset) -> np.ndarray:
 def fit(model: Model, training: Dataset, validation: Dataset | None) -> tuple[Detector, Tensor]:
     """The detector, and the sorted scores of the validation rows."""
     schema = model.schema
+    units, rows = torch.from_numpy(training.units), schema.as_numbers(training.values)
     with model.evaluating():
-        stiff = Distances.fit(schema.as_numbers(training.values), schema.level_counts)
+        stiff = Distances.fit(rows, units, schema.level_counts)
     count = min(len(training), _USUAL_MAX_ROWS, max(_USUAL_MIN_ROWS, _USUAL_CELLS // schema.features))
     few = training.evenly_spaced(count)
     x = schema.encode(few.values, torch.device("cpu"))[0].cells[:, : schema.numbers].nan_to_num(0.0)
-    ends = x.new_tensor([[0.0], [1.0]]).repeat(1, schema.numbers) if schema.pixels else torch.stack(x.aminmax(dim=0))
+    ends = x.new_tensor([[0.0], [1.0]]).repeat(1, schema.numbers)
+    ends = ends if schema.pixels else torch.stack(distances.limits(x, torch.from_numpy(few.units)))
     detector = Detector(stiff, ends, distances.usual(torch.from_numpy(_surprises(model, few, ends))))
     scores = np.empty(0)
     if validation:
@@ -55,7 +58,8 @@ def fit(model: Model, training: Dataset, validation: Dataset | None) -> tuple[De
         # Training rows fit better than new ones will, so the median is that of the held-out rows.
         detector.usual[0] = torch.from_numpy(surprises).nanquantile(0.5)
         scores = _distances(model, validation, detector) + _pattern(surprises, detector)
-    return detector, torch.from_numpy(np.sort(scores))
+    # They are rounded up, or in a narrow table each would give its row away.
+    return detector, torch.from_numpy(np.ceil(np.sort(scores) / _SCORE_STEP) * _SCORE_STEP)
 
 
 def _distances(model: Model, data: Dataset, detector: Detector) -> np.ndarray:

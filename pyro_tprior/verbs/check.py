@@ -1,5 +1,6 @@
 """`check`: holds a model's samples against real rows."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,13 +10,16 @@ import numpy as np
 from ..data import Dataset
 from ..data.dataset import Split
 from ..data.given import column_names
-from ..inference.two_sample import copying, detection, with_gaps_of
+from ..data.io.listing import listed
+from ..inference.two_sample import DETECTION_ROWS, copying, detection, with_gaps_of
 from .model import Model
 from .sample import sample
 
 _MAX_CELLS, _MAX_ROWS, MIN_ROWS = 2**22, 50_000, 20
 _PAIR_COLUMNS = 40
-_ALARM = 1.95  # A distance of this over the root of the rows comes about by chance once in 1,000 times.
+_FALSE_ALARMS = 0.001
+_DETECTION_ALARM = 1.8  # An AUC's standard error is about 0.5 over the root of the rows.
+_FAR_RANGES = 10
 
 
 @dataclass
@@ -83,6 +87,16 @@ class Check:
 
         return np.stack([np.append(together(ranks < level), together(ranks > 1 - level)) for ranks in self._ranks], 1)
 
+    @cached_property
+    def overshoot(self) -> dict[str, float]:
+        """For each number, how far its samples go past the real cells, in multiples of the real range."""
+        found = {}
+        for index, name in enumerate(self.names):
+            real, samples = self.observed(index)
+            if index not in self.levels and len(real) and (extent := np.ptp(real)):
+                found[name] = max(0.0, real.min() - samples.min(), samples.max() - real.max()) / extent
+        return found
+
     @property
     def joint_level(self) -> float:
         return 0.01 if len(self.real) >= 2500 else 0.05
@@ -104,6 +118,10 @@ class Check:
         if len(self.tail_dependence):
             real, samples = self.tail_dependence.mean(0)
             lines.append(f"Tails:     dependence {real:.3f} in real rows, {samples:.3f} in samples")
+        if far := {name: f"{size:.3g}" for name, size in self.overshoot.items() if size > _FAR_RANGES}:
+            lines.append(
+                f"Reach:     samples go far past what the real rows support, by this many ranges: {listed(far)}"
+            )
         if self.detection is not None:
             lines.append(f"Detection: AUC {self.detection:.3f} (0.5: samples pass for real rows; 1: none does)")
         if self.copying is not None:
@@ -116,15 +134,29 @@ class Check:
         return str(self)
 
     def _verdict(self) -> str:
-        index, distance = self.names.index(self.worst), self.columns.distance.max()
-        real, samples = self.observed(index)
-        shares = np.unique(real, return_counts=True)[1] / len(real)
-        level_noise = 0.4 * np.sqrt(shares).sum() - 1 if index in self.levels else 0.0
-        by_chance = (_ALARM + max(0.0, level_noise)) * (1 / len(real) + 1 / len(samples)) ** 0.5
-        meaning = "no more than chance would explain" if distance < by_chance else "more than chance would explain"
-        return (
-            f"The worst column is {self.worst!r}: {distance:.1%} of its samples are out of place, which is {meaning}."
+        faults = {name: self._excess(index) for index, name in enumerate(self.names)}
+        name = (
+            self.worst if faults[self.worst] > 1 or max(faults.values()) <= 1 else max(faults, key=faults.__getitem__)
         )
+        verdict = f"The worst column is {name!r}: {self.columns.distance[name]:.1%} of its samples are out of place"
+        if faults[name] > 1:
+            return f"{verdict}, which is more than chance would explain."
+        rows = min(len(self.real), DETECTION_ROWS)
+        if self.detection is not None and self.detection > 0.5 + _DETECTION_ALARM / rows**0.5:
+            return f"{verdict}. No column is at fault alone, but a classifier can tell the rows from real ones."
+        return f"{verdict}, which is no more than chance would explain."
+
+    def _excess(self, index: int) -> float:
+        """A column's distance, over the one that chance alone passes in some column of one table in 1,000."""
+        real, samples = self.observed(index)
+        if not len(real):
+            return 0.0
+        noise, risk = (1 / len(real) + 1 / len(samples)) ** 0.5, _FALSE_ALARMS / len(self.names)
+        limit = noise * (math.log(2 / risk) / 2) ** 0.5
+        if index in self.levels:  # Each level adds its own noise, so the total variation has a mean of its own.
+            shares = np.unique(np.append(real, samples), return_counts=True)[1] / (len(real) + len(samples))
+            limit += noise * np.sqrt(shares * (1 - shares) / (2 * math.pi)).sum()
+        return self.columns.distance.iloc[index] / limit
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:

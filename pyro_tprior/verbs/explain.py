@@ -26,7 +26,7 @@ def explain(model: Model, data: Dataset, particles: int) -> Result:
         return np.where(np.isnan(block.raw), np.nan, np.fmax(surprises, block.schema.least_surprise(block.raw)))
 
     values = model.map(data, min(particles, conditional.MAX_KEPT), by_column, conditions=True)
-    return Result(values, data.columns, data.shape, data)
+    return Result(values, data.columns, data.shape, data, carries=False)
 
 
 def _surprises(vae: VAE, batch: Batch, particles: int) -> Tensor:

@@ -15,7 +15,9 @@ from .model import Block, Model
 def impute(model: Model, data: Dataset, particles: int) -> Result:
     def guess(block: Block) -> np.ndarray:
         batch, raw, _, schema = block
-        guesses = schema.decode(conditional.predictive(model.vae, batch, particles).best_guess(batch.cells.isnan()))
+        guesses = schema.decode(
+            conditional.predictive(model.vae, batch, particles).best_guess(batch.cells.isnan()), named=True
+        )
         are_flags = schema.pixels and not schema.image_shape
         return np.where(are_flags & (np.nan_to_num(raw) % 1 == 0).all(1)[:, None], guesses.round(), guesses)
 
@@ -27,7 +29,7 @@ def impute(model: Model, data: Dataset, particles: int) -> Result:
 def impute_draws(model: Model, data: Dataset, count: int, particles: int, seed: int) -> Iterator[Result]:
     def draw(block: Block) -> np.ndarray:
         cells = torch.cat(list(conditional.draws(model.vae, block.batch, count, particles))).transpose(0, 1)
-        return block.schema.decode(cells.flatten(0, 1), drawn=True).reshape(cells.shape)
+        return block.schema.decode(cells.flatten(0, 1), drawn=True, named=True).reshape(cells.shape)
 
     gappy = _gappy_rows(data)
     draws = model.map(data, max(particles, 4 * count), draw, gappy, seed, conditions=True)

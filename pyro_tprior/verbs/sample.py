@@ -3,6 +3,8 @@
 import math
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -38,7 +40,9 @@ def sample_given(
     with model.evaluating(seed):
         draws = conditional.draws(model.vae, model.block(row).batch, count, _GIVEN_PARTICLES, noise)
         blocks = (model.schema.decode(cells[:, 0], noise) for cells in draws)
-        return model.new_rows(spool(np.where(np.isnan(row), block, row) for block in blocks))
+        result = model.new_rows(spool(np.where(np.isnan(row), block, row) for block in blocks))
+    exact = set(compress(column_names(model.schema), ~np.isnan(row[0])))  # Their dtypes must not round them.
+    return replace(result, types={name: facts | {"exact": name in exact} for name, facts in result.types.items()})
 
 
 def new_cells(model: Model, count: int, noise: bool = True) -> Iterator[Tensor]:

@@ -10,6 +10,8 @@ from .anomaly_score import anomaly_score
 from .log_prob import log_prob
 from .model import Model
 
+_TAIL_UNITS, _MIN_TAIL_SCALE = 10, 0.25
+
 
 def score(model: Model, data: Dataset, particles: int) -> Result:
     """`log_prob` is NaN for an amortized df."""
@@ -23,10 +25,19 @@ def score(model: Model, data: Dataset, particles: int) -> Result:
     elif not len(held_out):
         warnings.warn("p_value is empty, because training held no rows out: set --validation", stacklevel=4)
     else:
-        p_values = _p_values(scores, held_out.numpy())
+        p_values = _p_values(scores, held_out.numpy(), int(model.fitted.held_out_units or 1))
     return Result(np.stack([log_probs, scores, p_values], 1), ["log_prob", "anomaly_score", "p_value"], (3,), data)
 
 
-def _p_values(scores: np.ndarray, held_out: np.ndarray) -> np.ndarray:
-    """The share of the sorted held-out scores, and the row's own, that are at least as high."""
-    return 1 - np.searchsorted(held_out, scores - 1e-4) / (len(held_out) + 1)
+def _p_values(scores: np.ndarray, held_out: np.ndarray, units: int) -> np.ndarray:
+    """The share of the held-out units, and the row's own, whose scores are at least as high.
+
+    Past the largest of them it falls as an exponential tail would, allowing for how little is known of that tail's
+    scale. The score is a logarithm of distances, so this suits a power law in the data.
+    """
+    above = 1 - np.searchsorted(held_out, scores) / len(held_out)
+    top = held_out[-1 - max(_TAIL_UNITS * len(held_out) // units, round(len(held_out) ** 0.5)) :]
+    known = max(1.0, (len(top) - 1) * units / len(held_out))
+    scale = max(_MIN_TAIL_SCALE, (top[1:] - top[0]).sum() / max(1, len(top) - 1))
+    beyond = (1 + (scores - held_out[-1]).clip(0) / (known * scale)) ** -known
+    return (units * above + 1) / (units + 1) * beyond

@@ -50,7 +50,7 @@ def assert_answers_as_saved(run, fixture):
 
 @each_of(FORMAT_2)
 def test_format_2_gives_the_same_scores(fixture):
-    run, expected = tp.load(fixture / "run"), np.load(fixture / "expected.npz")
+    run, expected = tp.load(fixture / "run", unfinished=True), np.load(fixture / "expected.npz")
     rows = np.load(input_of(fixture))["arr_0"] if input_of(fixture).suffix == ".npz" else pd.read_csv(input_of(fixture))
     np.testing.assert_allclose(run.log_prob(rows[:12], 4000), expected["log_prob"], atol=0.1)
     if "anomaly_score" in expected:
@@ -59,7 +59,7 @@ def test_format_2_gives_the_same_scores(fixture):
 
 @every_fixture
 def test_it_gives_the_same_answers_also_when_saved_again(fixture):
-    run = tp.load(fixture / "run")
+    run = tp.load(fixture / "run", unfinished=True)
     assert_answers_as_saved(run, fixture)
     run.save("copy")
     assert_same_run(tp.load("copy"), run)
@@ -89,12 +89,12 @@ def test_a_new_option_and_a_renamed_class_change_nothing(fixture, monkeypatch):
     class Wider(record.Config):
         novelty: int = 7
 
-    tp.load(fixture / "run").save("today")
+    tp.load(fixture / "run", unfinished=True).save("today")
     monkeypatch.setattr(record, "Config", Wider)
     for renamed in tp.MVTDiag, tp.NormalLikelihood:
         monkeypatch.setattr(renamed, "__module__", "pyro_tprior.elsewhere")
     for path in fixture / "run", "today":
-        assert_answers_as_saved(run := tp.load(path), fixture)
+        assert_answers_as_saved(run := tp.load(path, unfinished=True), fixture)
         assert run.config.novelty == 7
 
 
@@ -109,7 +109,7 @@ def test_format_1_loads_in_a_new_process_and_gives_the_same_outputs():
 @each_of(FORMAT_1)
 def test_it_scores_without_p_values_until_it_is_resumed(fixture):
     with pytest.warns(UserWarning, match="p_value is empty.*format 1"):
-        tp.load(fixture / "run").score(input_of(fixture), 4, out="scores.npy")
+        tp.load(fixture / "run", unfinished=True).score(input_of(fixture), 4, out="scores.npy")
     assert np.isfinite(np.load("scores.npy")[:, 1]).all() and np.isnan(np.load("scores.npy")[:, 2]).all()
     resumed = tp.train(input_of(fixture), out=shutil.copytree(fixture / "run", "run"), resume=True)
     resumed.score(input_of(fixture), 4, out="scores.npy")
@@ -131,10 +131,10 @@ def edit_config(**changes):
         ("config.json", edit_config(prior_scale=2.0), "edited"),
         ("config.json", edit_config(latent_dim="many"), "edited"),
         ("config.json", edit_config(parts={"encoder": {"class": "os.system", "instance": False}}), "edited"),
-        ("config.json", edit_config(format_version=3), "newer"),
+        ("config.json", edit_config(format_version=4), "newer"),
     ],
 )
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 3])
 def test_a_damaged_folder_gets_a_clear_message(version, name, damage, message, cli_error):
     if version == 1:
         shutil.copytree(FORMAT_1 / "first" / "run", "run")

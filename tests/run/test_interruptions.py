@@ -43,9 +43,10 @@ def at_block(monkeypatch, number, action):
     monkeypatch.setattr(loop.Trainer, "_block", block)
 
 
-def test_added_epochs_continue_the_same_run(rows):
-    tp.train(rows, out="run", epochs=2, **OPTIONS)
-    assert_same_run(tp.train(rows, out="run", resume=True, epochs=4), tp.train(rows, epochs=4, **OPTIONS))
+@pytest.mark.parametrize("options", [OPTIONS, {"batch_size": 14}, {}], ids=str)
+def test_added_epochs_continue_the_same_run(options, rows):
+    tp.train(rows, out="run", epochs=2, **options)
+    assert_same_run(tp.train(rows, out="run", resume=True, epochs=4), tp.train(rows, epochs=4, **options))
     assert len(tp.load("run").history) == 4
 
 
@@ -158,6 +159,8 @@ def test_a_finite_blow_up_is_an_error(options, rows):
     with pytest.raises(tp.DivergenceError, match=r"blew up.*lower --lr"):
         tp.train(rows, epochs=3, out="run", **options)
     assert not Path("run/metrics.json").exists()
+    with pytest.raises(ValueError, match="blew up"):
+        tp.load("run").sample(1)
 
 
 def test_training_outlives_the_reader_of_its_progress():
@@ -258,3 +261,18 @@ def test_a_full_gpu_gets_one_line(cli_error, monkeypatch):
 
     at_block(monkeypatch, 1, full)
     assert "--device cpu" in cli_error("train", "--quiet")
+
+
+def test_an_unfinished_run_answers_only_when_told_to(rows, monkeypatch, cli, cli_error):
+    np.save("rows.npy", rows)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(checkpoint_timer.CheckpointTimer, "is_due", True)
+        at_block(patch, 5, lambda trainer: 1 / 0)
+        tp.train("rows.npy", out="run", epochs=3, **OPTIONS)
+    for command in ["sample", "run", "-o", "new.csv"], ["evaluate", "run"], ["check", "run"]:
+        assert "after 1 of 3 epochs" in (line := cli_error(*command)) and "--resume" in line
+        cli(*command, "--unfinished")
+    with pytest.raises(ValueError, match="--resume"):
+        tp.load("run").log_prob(rows)
+    tp.train(out="run", resume=True)
+    assert np.isfinite(tp.load("run").log_prob(rows)).all()

@@ -130,18 +130,18 @@ def test_a_condition_that_no_row_meets_is_not_answered_in_silence(run):
 
 def test_explain_points_to_the_wrong_cell_and_is_calibrated(run):
     real = claims(200, seed=4)
-    surprises = run.explain(real).drop(columns=["id", "note"])
+    surprises = run.explain(real)
     assert list(surprises) == list(run.sample(1)) and (surprises >= 0).all(axis=None)
     assert 0.01 < (surprises[["cover", "premium"]] > -np.log(0.05)).mean(axis=None) < 0.1
     for name, value in {"drivers": 40, "vehicle": "tram", "rate": 0.21, "country": "BE", "cover": 1e7}.items():
-        wrong = run.explain(real[:30].assign(**{name: value, "paid": np.nan})).drop(columns=["id", "note"])
+        wrong = run.explain(real[:30].assign(**{name: value, "paid": np.nan}))
         assert (wrong.idxmax(axis=1) == name).mean() > 0.85 and wrong.paid.isna().all()
 
 
 def test_p_values_keep_their_promise(run):
     scores = run.score(claims(3000, seed=5), 1)
     assert stats.kstest(scores.p_value, "uniform").statistic < 1.95 / 200**0.5  # There are 200 held-out rows.
-    assert (scores.p_value <= 0.01).mean() < 0.03 and scores.p_value.min() == pytest.approx(1 / 201)
+    assert (scores.p_value <= 0.01).mean() < 0.03 and scores.p_value.min() <= 1 / 201
 
 
 def test_further_out_is_stranger_and_still_finite(run):
@@ -199,7 +199,7 @@ def test_the_commands(run, cli, cli_error):
 
 
 def test_a_kind_can_be_declared(cli, cli_error):
-    claims(100).to_csv("t.csv", index=False)
+    claims(100).assign(note=[f"call {row if row > 9 else 0}" for row in range(100)]).to_csv("t.csv", index=False)
     kinds = [f"--column={each}" for each in ("drivers=category", "id=integer", "vehicle=carry", "note=category")]
     summary = cli("train", "t.csv", *kinds, "--epochs", 1, "--out", "run")
     assert "Integer:  id" in summary and "drivers, renewed, note" in summary and "vehicle (excluded)" in summary
@@ -244,6 +244,4 @@ def test_naming_a_likelihood_or_a_scaling_keeps_one_scaled_number_a_column(optio
     assert (run.config.prior, run.config.components, run.config.elbo) == ("batch-st", 1, "mean-field")
     assert run.schema.carried["vehicle"] == "text" and run.vae.likelihood.df().shape == (6,)
     assert (run.sample(20, given={"drivers": 2}).drivers == 2).all()
-    assert (
-        run.explain(claims(9).assign(cover=1e9)).drop(columns=list(run.schema.carried)).idxmax(axis=1) == "cover"
-    ).all()
+    assert (run.explain(claims(9).assign(cover=1e9)).idxmax(axis=1) == "cover").all()

@@ -26,7 +26,7 @@ def test_the_command_fills_a_run_folder(cli):
     assert history.loss.iloc[-1] < history.loss.iloc[0] and (history.kl > 0).all()
     metrics = json.loads((folder / "metrics.json").read_text())
     assert metrics == json.loads(cli("evaluate", folder)) and (metrics["split"], metrics["rows"]) == ("test", 450)
-    assert json.loads((folder / "config.json").read_text())["format_version"] == 2
+    assert json.loads((folder / "config.json").read_text())["format_version"] == 3
     assert Image.open(folder / "report.png").width > 1000
 
 
@@ -233,7 +233,8 @@ def test_large_images_get_more_latents_and_fewer_steps(side, latents, epochs):
 @pytest.mark.parametrize(
     "options, mode",
     [
-        ({"epochs": 1}, "plain"),
+        ({"epochs": 1}, "traced"),
+        ({"epochs": 1, "decay": 5000}, "fused"),
         ({"epochs": 100}, "traced"),
         ({"epochs": 5000}, "fused"),
         ({"epochs": 5000, "patience": 100}, "traced"),
@@ -248,4 +249,4 @@ def test_auto_fuses_when_the_certain_steps_repay_it(rows, options, mode):
 @pytest.mark.parametrize("elbo, mode", [("mean-field", "fused"), ("trace", "traced")])
 def test_auto_fuses_sooner_where_that_saves_an_eigh(rows, elbo, mode):
     run = tp.train(rows, prior="mvt-full", latent_dim=30, elbo=elbo, batch_size=50, patience=0, epochs=1)
-    assert choose_mode(replace(run.config, epochs=5000), run.vae, len(rows)) == mode
+    assert choose_mode(replace(run.config, decay=5000), run.vae, len(rows)) == mode

@@ -22,3 +22,23 @@ def test_tail_dependence_is_the_chance_of_being_extreme_together():
     clayton = rng.exponential(size=(50_000, 2)) / rng.gamma(0.5, size=(50_000, 1))  # Dependent in one tail alone.
     (low, _), (high, _) = tp.Check(-clayton, -clayton, list("ab"), {}).tail_dependence
     assert low == pytest.approx(2**-0.5, abs=0.06) and high < 0.06
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_chance_alone_is_no_fault_however_many_levels_and_columns(seed):
+    rng = np.random.default_rng(seed)
+    weights = 1 / np.arange(1, 801) / (1 / np.arange(1, 801)).sum()
+    real, samples = (np.c_[rng.choice(800, count, p=weights), rng.normal(size=(count, 50))] for count in (300, 2500))
+    assert "no more than chance" in str(tp.Check(real, samples, list(map(str, range(51))), {0: 800}))
+    samples[:, 7] += 0.6  # A smaller distance than the category's, but no accident.
+    assert "'7'" in str(tp.Check(real, samples, list(map(str, range(51))), {0: 800})).splitlines()[-1]
+
+
+def test_the_verdict_heeds_the_classifier_and_far_samples():
+    real, samples = np.random.default_rng(0).uniform(size=(2, 1000, 2))
+    assert "no more than chance" in str(plain := tp.Check(real, samples, list("ab"), {}, detection=0.52))
+    assert "Reach" not in str(plain)
+    samples[0, 1] = 41
+    faulty = tp.Check(real, samples, list("ab"), {}, detection=0.97)
+    assert "chance" not in str(faulty) and "a classifier can tell" in str(faulty)
+    assert faulty.overshoot["b"] == pytest.approx(40, rel=0.01) and "ranges: b (40" in str(faulty)

@@ -223,3 +223,24 @@ def test_explain_finds_the_wrong_cell_of_a_wide_row():
     rows = x[700:][x[700:].mean(1) > 0.8][:5]
     rows[range(5), wrong] = -1  # An ordinary value, but not in these rows.
     assert run.explain(rows, 16).argmax(1).tolist() == wrong
+
+
+def test_explain_blames_no_carried_column_and_finds_what_a_column_cannot_take():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": np.arange(600), "flag": rng.integers(0, 2, 600), "dose": rng.choice([1, 2, 5], 600)})
+    table["count"], table["city"] = rng.poisson(20, 600), [f"c{each}" for each in rng.zipf(1.5, 600)]
+    run, rows = tp.train(table, epochs=5), table[:4].set_axis(list("wxyz")).astype({"flag": float, "count": float})
+    rows.loc["w", "flag"], rows.loc["x", "dose"], rows.loc["y", "count"] = 0.4, 3, 20.5
+    surprises = run.explain(rows.assign(city=["c1", "c1", "c5", "nowhere"]))
+    assert surprises.idxmax(axis=1)[:3].to_dict() == {"w": "flag", "x": "dose", "y": "count"} and "id" not in surprises
+    assert surprises.city["z"] > surprises.city["y"] > surprises.city["x"]
+    assert np.diff(run.log_prob(rows[2:3].loc[["y", "y"]].assign(count=[20, 20.4]))) < -9
+    run.explain(rows, out="why.csv")
+    assert pd.read_csv("why.csv").id.tolist() == [0, 1, 2, 3]
+
+
+def test_a_given_value_comes_back_as_it_was_given():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"n": rng.integers(60, 127, 500).astype("int8"), "x": rng.normal(size=500).astype("float32")})
+    new = tp.train(table, epochs=1).sample(3, given={"x": 0.1234567891})
+    assert new.x.tolist() == [0.1234567891] * 3 and new.n.dtype == "int8"

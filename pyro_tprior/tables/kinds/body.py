@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...data.units import MIN_UNITS
 from .tails import Side, Tail
 
-MIN_UNITS = 3  # What fewer units hold is neither saved nor sampled.
 _NEAR_SPREADS = 3  # An extreme that lies further from the rest has no say on the column's sign.
 _SPLIT_GAIN = 7.0  # In nats, what an extra knot must add to the likelihood.
 

@@ -31,7 +31,7 @@ class Constant(Kind):
     def encode(self, values: Tensor) -> Encoded:
         return Encoded(torch.full_like(values, math.nan), -self.least_surprise(values))
 
-    def decode(self, cells: Tensor, drawn: bool) -> Tensor:
+    def decode(self, cells: Tensor, drawn: bool, named: bool) -> Tensor:
         return self.values.expand_as(cells)
 
     def refusal(self, index: int, value: float) -> str | None:

@@ -15,6 +15,7 @@ class Column(NamedTuple):
     """One column of the training rows."""
 
     values: np.ndarray  # The observed ones. A category's are positions among its levels.
+    units: np.ndarray  # A code for each value. Those of one group, or of copies of one row, share it.
     levels: int  # 0 unless it was read as a category.
     declared: str | None  # The kind that the user gave.
 
@@ -54,8 +55,8 @@ class Kind(ABC):
         """The model's cells for these values. What it gives for a gap is not used."""
 
     @abstractmethod
-    def decode(self, cells: Tensor, drawn: bool) -> Tensor:
-        """The values for the model's cells. Where those were `drawn`, this may draw too."""
+    def decode(self, cells: Tensor, drawn: bool, named: bool) -> Tensor:
+        """The values of the model's cells. If those were `drawn`, this may draw too. `named` forbids placeholders."""
 
     @abstractmethod
     def refusal(self, index: int, value: float) -> str | None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .body import MIN_UNITS, Body, shared_range
+from ...data.units import MIN_UNITS
+from .body import Body, shared_range
 
 _MAX_DECIMALS = 10
 _MAX_SPIKES, _MAX_LEVELS = 256, 16

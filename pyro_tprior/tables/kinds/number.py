@@ -13,6 +13,8 @@ from .kind import ROUNDING, Column, Encoded, Kind, Saved
 from .margin import Margin, MarginFit, decimals_of
 from .scores import ScoreMap
 
+_IMPOSSIBLE_SURPRISE = math.log(1e4)
+
 
 class Number(Kind):
     """The model sees a value's score, which is standard logistic over the training rows."""
@@ -33,15 +35,18 @@ class Number(Kind):
         fits = []
         for column in columns:
             decimals = decimals_of(column.values)
-            fits.append(MarginFit(column.values, None if decimals == 0 and column.declared == "number" else decimals))
+            decimals = None if decimals == 0 and column.declared == "number" else decimals
+            fits.append(MarginFit(column.values, decimals, column.units))
         tails.pool([tail for each in fits for tail in each.tails])
         return [{"kind": "integer" if each.decimals == 0 else "number"} | asdict(each.finish()) for each in fits]
 
     def encode(self, values: Tensor) -> Encoded:
         lower, middle, upper, log_jacobian = self.scores.encode(values)
+        # A fraction has been scored as the nearest whole number.
+        log_jacobian = log_jacobian - _IMPOSSIBLE_SURPRISE * self._is_fraction(values)
         return Encoded(middle, log_jacobian, *((middle - lower, upper - middle) if self.scores.has_intervals else ()))
 
-    def decode(self, cells: Tensor, drawn: bool) -> Tensor:
+    def decode(self, cells: Tensor, drawn: bool, named: bool) -> Tensor:
         return self.scores.decode(cells)
 
     def refusal(self, index: int, value: float) -> str | None:
@@ -62,6 +67,21 @@ class Number(Kind):
     def marginal_surprise(self, values: Tensor) -> Tensor:
         lower, _, upper, _ = self._uncalibrated.encode(values)
         return (torch.maximum(lower, -upper).logaddexp(values.new_zeros(())) - math.log(2)).clamp(min=0)
+
+    def least_surprise(self, values: Tensor) -> Tensor:
+        slack = ROUNDING * values.abs()
+        impossible = (
+            self._is_fraction(values) | (values < self.scores.low - slack) | (values > self.scores.high + slack)
+        )
+        for row, cells, margin in zip(impossible, values, self.margins):
+            if margin.closed:
+                row |= ~cells[:, None].isclose(cells.new_tensor(margin.spikes), ROUNDING, 0).any(1)
+        return _IMPOSSIBLE_SURPRISE * impossible.double()
+
+    def _is_fraction(self, values: Tensor) -> Tensor:
+        """Whether each value has a fraction, in a column of whole numbers."""
+        is_whole = self.scores.is_rounded & (self.scores.per_unit == 1)
+        return is_whole & ((values - values.round()).abs() > ROUNDING * values.abs().clamp(min=1))
 
     @cached_property
     def _uncalibrated(self) -> ScoreMap:
