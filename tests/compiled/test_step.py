@@ -52,7 +52,7 @@ def test_the_fused_step_of_a_full_t_calls_no_eigh(monkeypatch):
     options = {"prior": "mvt-full", "latent_dim": 4, "hidden": 128, "batch_size": 32, "validation": 0, "lr": 1e-4}
     graphs, fuse = [], replay.fuse
     monkeypatch.setattr(replay, "fuse", lambda graph, *rest: graphs.append(graph) or fuse(graph, *rest))
-    with threads(2):  # So that the threads share out the weights.
+    with threads(2):  # So that the kernels are parallel.
         same_training(table, "on", epochs=4, hide=0, **options)
     assert not any("eigh" in str(node.op) for node in graphs[0].nodes)
 

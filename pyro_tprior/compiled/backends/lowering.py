@@ -68,7 +68,7 @@ def _lower(node: Node) -> None:
     elif 0 < multiplies(node) <= _TINY_PRODUCT and not node.kwargs:
         node.op = _tiny_product
     elif is_large_product(node) and node.op is not aten.bmm.default and not node.kwargs:
-        node.op = _large_product_for(node)
+        node.op = _large_product
     elif node.op is aten.dot.default and node.args[0] is node.args[1] and _is_low_rank(node.args[0]):
         node.op, node.args = _squared_norm_of_product, base(node.args[0]).args
     elif node.op is internals.draw_gamma:
@@ -115,22 +115,13 @@ def _tiny_product(*operands: Tensor) -> Tensor:
     return _rows_last(sum(bias, (_rows_last(left).unsqueeze(-1) * _rows_last(right).unsqueeze(-3)).sum(-2)))
 
 
-def _large_product_for(node: Node) -> Any:
-    (rows, inner), right = node.args[-2].layout.shape, node.args[-1].layout
-    if rows <= _FEW_ROWS and inner >= 4 * rows and right.stride[0] == 1:
-        return _flipped_product
-    return _product_then_bias if node.op is aten.addmm.default else node.op
-
-
-def _flipped_product(*operands: Tensor) -> Tensor:
-    """A few rows times a weight, as (weightᵀ rowsᵀ)ᵀ, so that oneDNN copies the rows and not the weight."""
+def _large_product(*operands: Tensor) -> Tensor:
+    """A product whose left side Inductor lays out by rows, as oneDNN needs it, and whose bias the next kernel adds."""
     *bias, left, right = operands
-    return sum(bias, (right.t() @ laid_out(left.t())).t()).contiguous()
-
-
-def _product_then_bias(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """`addmm` with the bias left to the next kernel, which adds it at no cost."""
-    return in_memory(left @ right) + bias
+    if len(left) <= _FEW_ROWS and left.size(1) >= 4 * len(left) and right.stride(0) == 1:
+        # oneDNN copies a right side that is stored by columns, as a layer's weight is. This copies the few rows.
+        return sum(bias, (right.t() @ laid_out(left.t())).t()).contiguous()
+    return sum(bias, in_memory(laid_out(left) @ right))
 
 
 def _is_low_rank(flat: Node) -> bool:
