@@ -60,6 +60,12 @@ class Bench:
             arrays = np.load(file)
             yield file.stem, *self.split(arrays["X"].astype(float), arrays["y"].ravel(), 0.4)
 
+    def clean_anomaly_sets(self):
+        """Like `anomaly_sets`, but with no anomalies among the training rows. `develop` takes every other set."""
+        for file in sorted(Path(self.data_dir, "anomaly-clean").glob("*.npz"))[:: 1 + self.develop]:
+            arrays = np.load(file)
+            yield file.stem, arrays["train"].astype(float), arrays["test"].astype(float), arrays["y"].ravel()
+
     def numeric_sets(self):
         """The eight sets in anomaly/, and wine."""
         for name, train, test, _ in self.anomaly_sets("anomaly"):
@@ -82,7 +88,7 @@ def benchmark(text):
         @click.option("--data-dir", envvar="PYRO_TPRIOR_DATA", required=True, help="Holds the data sets' folders.")
         @click.option("--out", type=Path, default="runs/benchmarks", help="Keeps runs and figures. Delete it to redo.")
         @click.option("--develop", is_flag=True, help="Use the training rows alone, as for choosing defaults.")
-        @click.option("--prior", "priors", multiple=True, type=click.Choice(PRIORS), default=PRIORS)
+        @click.option("--prior", "priors", multiple=True, type=click.Choice(PRIORS), default=PRIORS[:1])
         def main(data_dir, out, develop, priors):
             warnings.simplefilter("ignore")
             function(Bench(Path(data_dir), out / ("develop" if develop else "test"), develop, priors))

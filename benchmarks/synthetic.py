@@ -1,4 +1,6 @@
-"""Synthetic rows for five mixed tables, each split in halves, beside a Gaussian copula and arfpy's forests."""
+"""Synthetic rows for five mixed tables, each split in halves, beside a Gaussian copula and synthpop's trees."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,8 +9,12 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 from sets import MIXED, benchmark
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 COPY_SAMPLES = 4000
 
@@ -29,23 +35,23 @@ def gaussian_copula(train):
     return pd.DataFrame({name: train[name].to_numpy()[rows] for name, rows in zip(train, chosen.T)})
 
 
-def arfpy(train):
-    """At its defaults. Numbers are then rounded as the real ones are, or that alone would give it away."""
-    from arfpy.arf import arf
+def synthpop(train, leaf):
+    """Nowok, Raab and Dibben (2016): each column is a training value from the row's leaf in a tree on those before."""
+    rng, (values, is_category) = np.random.default_rng(0), coded(train, train)
+    donors = [rng.integers(len(train), size=len(train))]
+    for index in range(1, values.shape[1]):
+        tree = (DecisionTreeClassifier if is_category[index] else DecisionTreeRegressor)(min_samples_leaf=leaf)
+        leaves = tree.set_params(random_state=0).fit(values[:, :index], values[:, index]).apply(values[:, :index])
+        own, order = tree.apply(np.take_along_axis(values[:, :index], np.stack(donors, 1), 0)), leaves.argsort()
+        donors.append(order[rng.integers(*(leaves[order].searchsorted(own, side) for side in ("left", "right")))])
+    return pd.DataFrame({name: train[name].to_numpy()[rows] for name, rows in zip(train, donors)})
 
-    np.random.seed(0)
-    np.in1d = np.isin  # It still uses this name, which NumPy has dropped.
-    words = train.select_dtypes(exclude="number").columns
-    table = train.astype(dict.fromkeys(words, str)).astype(dict.fromkeys(words, "category"))
-    forest = arf(table.set_axis(range(table.shape[1]), axis=1), verbose=False)  # It looks columns up by position.
-    forest.forde()
-    forest.params["sd"] = forest.params.sd.clip(lower=1e-12)  # It cannot draw from a leaf of equal values.
-    rows = forest.forge(len(train)).set_axis(train.columns, axis=1)
-    numbers = train.select_dtypes("number")
-    decimals = {
-        name: next((d for d in range(10) if numbers[name].round(d).equals(numbers[name])), 10) for name in numbers
-    }
-    return rows.astype(dict.fromkeys(numbers, float)).round(decimals)
+
+def codes_auc(run, train, test, label):
+    """Of a logistic regression on `encode`'s codes, from a run that never saw the label."""
+    codes, positive = [run.encode(rows.drop(columns=label)) for rows in (train, test)], train[label].mode()[0]
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=500)).fit(codes[0], train[label] == positive)
+    return roc_auc_score(test[label] == positive, model.decision_function(codes[1]))
 
 
 def figures(samples, train, test, label):
@@ -76,7 +82,8 @@ def figures(samples, train, test, label):
 def main(bench):
     results = {}
     for name, train, test in bench.mixed_sets():
-        makers = {"Gaussian copula": gaussian_copula, "arfpy": arfpy} | {
+        makers = {"Gaussian copula": gaussian_copula}
+        makers |= {f"synthpop, leaves of {leaf}": partial(synthpop, leaf=leaf) for leaf in (50, 150)} | {
             prior: lambda rows, name=name, prior=prior: bench.trained(name, rows, prior=prior).sample(len(rows))
             for prior in bench.priors
         }
@@ -90,6 +97,18 @@ def main(bench):
         for model, rows in results.items():
             values = np.array(rows)[:, index]
             print_row(model, *(f"{value:.3f}" for value in (*values, values.mean())))
+
+    print_title("The label's AUC from the codes of a run without it", "model", *MIXED, "mean")
+    for model, options in {"default": {}, "--no-links": {"links": False}}.items():
+        values = []
+        for name, train, test in bench.mixed_sets():
+
+            def measure(name=name, train=train, test=test, options=options):
+                run = bench.trained(f"unlabelled-{name}", train.drop(columns=MIXED[name]), **options)
+                return codes_auc(run, train, test, MIXED[name])
+
+            values.append(bench.once(f"codes-{name}-{model}", measure))
+        print_row(model, *(f"{value:.3f}" for value in (*values, np.mean(values))))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """Are the tails right? Each column's own, the joint ones, those of stock returns, and those given a crash."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pyro
+import torch
 from reporting import print_row, print_title
 from scipy import optimize, special, stats
 from sets import benchmark
 from sklearn.model_selection import KFold
+
+from pyro_tprior.tables.links.noise import LinkedLikelihood
 
 DRAWS, COLUMNS, DF, CORRELATION = 200_000, 20, 4, 0.3
 PLAIN_VAE = {"prior": "mvn-diag", "likelihood": "normal"}
@@ -16,6 +20,27 @@ PLAIN_VAE = {"prior": "mvn-diag", "likelihood": "normal"}
 
 def models(bench):
     return {prior: {"prior": prior} for prior in bench.priors} | {"Gaussian VAE": PLAIN_VAE}
+
+
+def joint_samples(bench, name, rows):
+    """For the default model, the models with links and the peers: a function that gives samples and df."""
+
+    def ours(label, **options):
+        run = bench.trained(f"{name}{label}", rows, **options)
+        return np.asarray(run.sample(DRAWS)), run.history.get("df", {}).get(run.best_epoch - 1, np.nan)
+
+    def without_z(noise=LinkedLikelihood.noise):
+        def sizeless(self, outputs, line, size, *columns):
+            return noise(self, outputs, line, torch.ones_like(size), *columns)
+
+        with patch.object(LinkedLikelihood, "noise", sizeless):
+            return ours("-no-z", prior="mvn-diag", links=True)
+
+    chosen = {prior: {"prior": prior} for prior in (*bench.priors, "mvn-diag")}
+    chosen |= {f"{prior} with links": {"prior": prior, "links": True} for prior in ("mvt-diag", "mvn-diag")}
+    makers = {model: lambda options=options: ours("", **options) for model, options in chosen.items()}
+    peers = {"Gaussian VAE": lambda: ours("", **PLAIN_VAE), "t³-VAE": lambda: (t3_samples(rows), np.nan)}
+    return makers | {"links with no z": without_z} | peers
 
 
 def t3_samples(data):
@@ -66,6 +91,20 @@ def joint_figures(rows):
     return np.array([together[~np.eye(len(together), dtype=bool)].mean(), -np.quantile(rows.mean(1), 0.001)])
 
 
+def over_truth(samples, df, truth):
+    return [*joint_figures(samples) / truth, df]
+
+
+def real_joint_tails(bench):
+    returns = pd.read_csv(bench.data_dir / "series" / "euro-stocks.csv.gz").select_dtypes(float).dropna().to_numpy()
+    print_title(
+        f"euro-stocks, {len(returns):,} days: samples over the data", "model", "tail dependence", "VaR 99.9%", "df"
+    )
+    for name, make in joint_samples(bench, "euro-stocks", returns).items():
+        row = bench.once(f"euro-stocks-{name}", lambda make=make: over_truth(*make(), joint_figures(returns)))
+        print_row(name, *("" if np.isnan(value) else f"{value:.2f}" for value in row))
+
+
 def joint_tails(bench):
     print_title(
         "A 20-column multivariate t: samples over the truth, and the learned df, for three draws of the data",
@@ -74,18 +113,12 @@ def joint_tails(bench):
     truth = joint_figures(multivariate_t(np.random.default_rng(99), 10 * DRAWS))
     sets = [multivariate_t(np.random.default_rng([bench.develop, draw]), 5000) for draw in range(3)]
 
-    def measure(draw, options):
-        run = bench.trained(f"joint-{draw}", sets[draw], **options)
-        return [*joint_figures(run.sample(DRAWS)) / truth, run.history.get("df", {}).get(run.best_epoch - 1, np.nan)]
-
-    for name, options in (models(bench) | {"t³-VAE": None}).items():
-        figures = [
-            bench.once(
-                f"joint-{draw}-{name}",
-                lambda d=draw, o=options: measure(d, o) if o else [*joint_figures(t3_samples(sets[d])) / truth, np.nan],
-            )
-            for draw in range(3)
-        ]
+    results = {}
+    for draw, rows in enumerate(sets):
+        for name, make in joint_samples(bench, f"joint-{draw}", rows).items():
+            figures = bench.once(f"joint-{draw}-{name}", lambda make=make: over_truth(*make(), truth))
+            results.setdefault(name, []).append(figures)
+    for name, figures in results.items():
         print_row(name, *("" if np.isnan(each[0]) else ", ".join(f"{v:.2f}" for v in each) for each in zip(*figures)))
     return sets
 
@@ -157,6 +190,7 @@ def stocks(bench):
 @benchmark(__doc__)
 def main(bench):
     given_a_crash(bench, joint_tails(bench))
+    real_joint_tails(bench)
     own_tails(bench)
     stocks(bench)
 

@@ -15,11 +15,17 @@ class Batch(NamedTuple):
         cells: One number for each column, with NaN for a gap.
         below: How far the interval that a rounded number or a spike stands for goes below its cell.
         above: How far it goes above.
+        shown: Under links, 1 for each cell that the decoder reads, and that is not scored.
+        unlinked: Under links, a column with 1 for each row that is rebuilt from z alone.
+        weight: How much each row counts in the loss.
     """
 
     cells: Tensor
     below: Tensor | None = None
     above: Tensor | None = None
+    shown: Tensor | None = None
+    unlinked: Tensor | None = None
+    weight: Tensor | None = None
 
     @property
     def size(self) -> int:
@@ -31,6 +37,9 @@ class Batch(NamedTuple):
 
     def select(self, rows: Any) -> "Batch":
         return self.map(lambda part: part[rows])
+
+    def repeated(self, times: int) -> "Batch":
+        return self.map(lambda part: part.repeat(times, *[1] * (part.dim() - 1)))
 
     def hiding(self, hidden: Tensor) -> "Batch":
         """The same rows, with gaps where `hidden` is true."""

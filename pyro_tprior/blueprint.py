@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from .data import Dataset, Schema
+from .likelihoods import Likelihood
 from .networks import ConvDecoder, ConvEncoder, ScaledEncoder, mlp
 from .vae import VAE
 
@@ -18,6 +19,7 @@ class Architecture(NamedTuple):
     latent_dim: int
     bias: bool
     hide: float
+    dropout: float | None
 
     @property
     def layers(self) -> list[int]:
@@ -25,12 +27,15 @@ class Architecture(NamedTuple):
 
 
 class Blueprint:
-    """All that training needs to know about one kind of model. `TableBlueprint` is the other."""
+    """All that training needs to know about one kind of model. The table models have their own."""
 
     schema_type: type[Schema] = Schema
     lr = 3e-3
+    final_rate = 0.03  # The share of the rates that is left at the schedule's end.
     shape_lr_gain = 10  # The rate of df and of the noise's shapes, over that of the weights.
     warmup_share = 0.0
+    calibration_draws = 400_000
+    calibrated_from = 0.0  # Scores nearer to 0 are left as the model gives them.
     max_cell_loss: float | None = None  # A loss above this means that training has blown up.
 
     def defaults(self, data: Dataset, given: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
@@ -38,12 +43,19 @@ class Blueprint:
         is_mixture = given.get("components", 1) > 1
         return {"prior": "batch-st", "components": 1, "elbo": "trace" if is_mixture else "mean-field"}
 
-    def tolerance(self, features: int) -> float:
+    def steps(self, rows: int, features: int, batches: int) -> float:
+        """About how many steps a dense network takes by default."""
+        return 3000 * max(1.0, rows / 5000) ** 0.5
+
+    def tolerance(self, features: int, validation_rows: int) -> float:
         """How much worse than the best a later epoch's validation loss may be, for that epoch to be kept."""
         return 0.0
 
     def vae_type(self, own: Mapping[str, Any]) -> type[VAE]:
         return own.get("vae", VAE)
+
+    def likelihood_type(self, named: type[Likelihood] | Likelihood) -> type[Likelihood] | Likelihood:
+        return named
 
     def likelihood_options(self, schema: Schema) -> dict[str, Any]:
         return {}

@@ -21,15 +21,20 @@ def draws_at_once(vae: VAE) -> int:
     return max(1, _CPU_PASS_BYTES // (_MIN_ROWS * draw_bytes(vae)))
 
 
-def rows_at_once(vae: VAE, particles: int = 1, passes: int = 1) -> int:
+def rows_in(row_bytes: int, vae: VAE, passes: int = 1) -> int:
+    """How many rows of this size fit in one pass on the model's device, or in several on the CPU."""
     device = next(vae.parameters()).device
     room = min(_GPU_PASS_BYTES, available_memory(device) // 2) if device.type == "cuda" else passes * _CPU_PASS_BYTES
-    return max(1, room // (particles * draw_bytes(vae) + posterior_bytes(vae, device)))
+    return max(1, room // row_bytes)
+
+
+def rows_at_once(vae: VAE, particles: int = 1, passes: int = 1) -> int:
+    return rows_in(particles * draw_bytes(vae) + posterior_bytes(vae, next(vae.parameters()).device), vae, passes)
 
 
 def rows_answered_at_once(vae: VAE, particles: int) -> int:
     """How many rows a verb takes in one pass. It keeps few gradients, so on the CPU its passes may be larger."""
-    return rows_at_once(vae, particles, _ANSWER_PASSES if next(vae.parameters()).is_cpu else 1)
+    return rows_at_once(vae, particles, _ANSWER_PASSES)
 
 
 def draw_bytes(vae: VAE) -> int:

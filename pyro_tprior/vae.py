@@ -21,7 +21,7 @@ class VAE(PublishedModule):
     `x` has shape `(rows, features)`, with NaN for a missing cell. Under the table model, more columns may
     follow, which say what interval each rounded number stands for. A subclass may override `model` or `guide`.
 
-    Training and the verbs ask four things of any model: `model`, `guide`, `argument` and `predictive`.
+    Beside those two, training and the verbs ask any model for `argument`, `exercise`, `through_z` and `predictive`.
 
     Args:
         latent: The prior and the posterior.
@@ -63,6 +63,14 @@ class VAE(PublishedModule):
         """The `x` that `model` and `guide` take for a batch."""
         return batch.cells
 
+    def exercise(self, batch: Batch) -> Batch:
+        """The batch on which a step of training, or the validation, judges these rows."""
+        return batch
+
+    def through_z(self, batch: Batch) -> Batch:
+        """The batch in which these rows' cells depend on z alone, as `encode` and `decode` need."""
+        return batch
+
     def rows(self, x: Tensor) -> pyro.plate:
         """The plate over x's rows. Asking for it also shows Pyro every weight, a subclass's too."""
         self.publish()
@@ -75,7 +83,7 @@ class VAE(PublishedModule):
             return amortized.prior(self.latent, self.seen_df)
         return self.latent.prior()
 
-    def posterior(self, x: Tensor) -> dist.Distribution:
+    def posterior(self, x: Any) -> dist.Distribution:
         """q(z | x). An amortized df is also put in the trace, as the site "z.df"."""
         inputs = self.encoder_outputs(x)
         if amortized.applies(self.latent):

@@ -140,6 +140,10 @@ class Schema:
         values = scaled.cpu().numpy()
         return values * np.float32(self.scale[0]) if self.pixels else values * self.scale + self.center
 
+    def snap(self, position: int, scores: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The scores of the values that a column of drawn ones decodes to, and the widths of their intervals."""
+        return scores, None
+
     def in_column_order(self, cells: np.ndarray) -> np.ndarray:
         """Figures that the model gave for its cells, in the order of the data's."""
         return cells

@@ -69,7 +69,13 @@ def _record_2_to_3(old: Json) -> Json:
     schema = old["schema"] | {"types": {name: _type_2_to_3(facts) for name, facts in old["schema"]["types"].items()}}
     if "kinds" in schema:
         schema["kinds"] = [each | {"unnamed": 0} if each["kind"] == "category" else each for each in schema["kinds"]]
-    return old | {"data": old["data"] | {"split_by_unit": False}, "schema": schema}
+    return old | {
+        "links": False,
+        "optimizer": "adam",
+        "weight_decay": 0.0,
+        "data": old["data"] | {"split_by_unit": False},
+        "schema": schema,
+    }
 
 
 def _type_2_to_3(facts: Json) -> Json:

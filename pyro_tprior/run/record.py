@@ -43,7 +43,7 @@ class Record:
     def from_json(cls, record: dict[str, Any]) -> "Record":
         own = {each.name: record.pop(each.name) for each in fields(cls)[1:]}
         config = Config(**record)
-        schema = blueprint_for(config.likelihood).schema_type(**own.pop("schema"))
+        schema = blueprint_for(config).schema_type(**own.pop("schema"))
         return cls(config, schema, TrainingData(**own.pop("data")), **own)
 
     def read(self, data: Any, data_dir: str | os.PathLike | None, resuming: bool = False) -> Dataset:

@@ -22,7 +22,7 @@ def summarise(record: Record, trained: Trained, path: Path | None) -> str:
     reason = shortfall(trained.history, config, schema.features)
     lines = {
         "Model": f"{config.prior} prior{mixture}, {config.latent_dim} latents, {config.network} network, "
-        f"{config.likelihood} likelihood",
+        f"{config.likelihood} likelihood{' with links' * config.links}",
         "Data": f"{data.training_rows:,} training and {data.validation_rows:,} validation rows "
         f"of shape {tuple(schema.shape)}",
         **{kind.capitalize(): listed(names) for kind, names in by_kind.items()},

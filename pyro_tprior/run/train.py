@@ -87,7 +87,7 @@ def train(
             config = resolve(settled, dataset, own_parts)
         split = saved.split(dataset) if saved else dataset.split(config.validation, config.seed)
         device = choose_device(config.device)
-        schema_type = parts.blueprint_for(config.likelihood).schema_type
+        schema_type = parts.blueprint_for(config).schema_type
         schema = saved.schema if saved else schema_type.fit(dataset, split.training, config.scaling)
         batch_rows = math.ceil(min(config.batch_size, len(split.training)) / ranks.count)
         check_memory(config, schema, own_parts, batch_rows, device)

@@ -13,7 +13,7 @@ from .networks import ColumnDecoder, ColumnEncoder
 from .schema import TableSchema
 from .vae import TableVAE, extended
 
-_FEW_ROWS, _MANY_ROWS = 1000, 20_000
+_MANY_ROWS = 20_000
 
 
 class TableBlueprint(Blueprint):
@@ -29,19 +29,14 @@ class TableBlueprint(Blueprint):
         if "vae" not in own:
             chosen["prior"] = "mvt-diag"
         is_amortized = given.get("df") == "amortized"
-        if is_ours := given.get("prior", "mvt-diag") in PAPER_PRIORS and "prior" not in own:
+        if given.get("prior", "mvt-diag") in PAPER_PRIORS and "prior" not in own:
             # Under the importance-weighted bound a learned extra df stays low, which makes the far tails too heavy.
             chosen |= {"extra_df": 4.0 * features, "elbo": "importance"}
             if not (is_amortized or given.get("elbo") == "mean-field"):
                 chosen["components"] = 32 if len(data) >= _MANY_ROWS else 16
-        # On a small table of mostly categories, the full model's samples lean toward the training rows.
-        if len(data) < _FEW_ROWS and sum(map(len, data.levels.values())) > 2 * (features - len(data.levels)):
-            chosen |= {"latent_dim": min(features, max(2, len(data) // 200)), "hidden": 32}
-            if is_ours and not (own or is_amortized or "elbo" in given):
-                chosen |= {"elbo": "trace", "components": 4}
         return chosen
 
-    def tolerance(self, features: int) -> float:
+    def tolerance(self, features: int, validation_rows: int) -> float:
         return 0.005 * (2 + features)  # Tails are learned last, and hardly show in the loss.
 
     def vae_type(self, own: Mapping[str, Any]) -> type[VAE]:

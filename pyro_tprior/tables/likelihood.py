@@ -13,10 +13,8 @@ from .noise import Cells, Classes, WarpedLogistic
 _LOG_SCALE_START, _LOG_SCALE_MAX, _SCALE_MIN = -0.7, 30.0, 0.01
 
 
-class ColumnLikelihood(Likelihood):
-    """Noise on each number's score, with a location and a scale of its own, and a softmax for each category.
-
-    The inputs are the numbers' locations, then their log scales, then the logits of every class.
+class TableLikelihood(Likelihood):
+    """Noise on each number's score, and a softmax for each category.
 
     Args:
         features: The number of columns.
@@ -29,13 +27,30 @@ class ColumnLikelihood(Likelihood):
     def __init__(self, features: int, class_counts: Sequence[int] = ()) -> None:
         super().__init__(features)
         self.class_counts, self.numbers = list(class_counts), features - len(class_counts)
-        self.stretch = BoundedParam("x.stretch", torch.full((self.numbers,), 8.0), 1.5, 1000.0)
-        self.bend = BoundedParam("x.bend", torch.full((self.numbers,), 5.0), 2.0, 10.0)
-        self.lightness = BoundedParam("x.lightness", torch.full((self.numbers,), 0.7), 0.02, 2.0)
         counts = torch.tensor(self.class_counts, dtype=torch.long)
         membership = torch.eye(len(counts)).repeat_interleave(counts, 0, output_size=sum(class_counts))
         self.register_buffer("starts", counts.cumsum(0) - counts, persistent=False)
         self.register_buffer("membership", membership, persistent=False)
+        self.stretch = BoundedParam("x.stretch", torch.full((self.numbers,), 8.0), 1.5, 1000.0)
+
+    @property
+    def classes(self) -> Classes:
+        return Classes(self.class_counts, self.starts, self.membership)
+
+    def default_scaling(self) -> str:
+        return "margins"
+
+    def filler(self, cells: dist.Distribution, x: Tensor) -> float:
+        return 0.0
+
+
+class ColumnLikelihood(TableLikelihood):
+    """The noise without links. The inputs are the numbers' locations, their log scales, and every class's logit."""
+
+    def __init__(self, features: int, class_counts: Sequence[int] = ()) -> None:
+        super().__init__(features, class_counts)
+        self.bend = BoundedParam("x.bend", torch.full((self.numbers,), 5.0), 2.0, 10.0)
+        self.lightness = BoundedParam("x.lightness", torch.full((self.numbers,), 0.7), 0.02, 2.0)
 
     @property
     def num_inputs(self) -> int:
@@ -45,10 +60,4 @@ class ColumnLikelihood(Likelihood):
         loc, log_scale, logits = inputs.split([self.numbers, self.numbers, sum(self.class_counts)], -1)
         scale = (log_scale + _LOG_SCALE_START).clamp(max=_LOG_SCALE_MAX).exp() + _SCALE_MIN
         numbers = WarpedLogistic(loc, scale, self.stretch(), self.bend(), self.lightness())
-        return Cells(numbers, logits, Classes(self.class_counts, self.starts, self.membership), below, above)
-
-    def default_scaling(self) -> str:
-        return "margins"
-
-    def filler(self, cells: dist.Distribution, x: Tensor) -> float:
-        return 0.0
+        return Cells(numbers, logits, self.classes, below, above)

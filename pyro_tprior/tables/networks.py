@@ -73,8 +73,14 @@ class ColumnDecoder(nn.Module):
         self.power = nn.Parameter(torch.ones(numbers))
 
     def forward(self, z: Tensor) -> Tensor:
-        size = ((_CORE + (z * z).sum(-1, keepdim=True)) / (_CORE + z.size(-1))).sqrt()
-        shrink = size.reciprocal()
-        outputs = self.network(torch.cat([z * shrink, shrink - 1], -1))
+        direction, size = direction_and_size(z)
+        outputs = self.network(direction)
         loc, log_scale, logits = outputs.tensor_split([self.numbers, 2 * self.numbers], -1)
         return torch.cat([loc * size, torch.addcmul(log_scale, self.power, size.log()), logits], -1)
+
+
+def direction_and_size(z: Tensor) -> tuple[Tensor, Tensor]:
+    """z as a bounded vector with one more element, and its size, which is about 1 for an ordinary z."""
+    size = ((_CORE + (z * z).sum(-1, keepdim=True)) / (_CORE + z.size(-1))).sqrt()
+    shrink = size.reciprocal()
+    return torch.cat([z * shrink, shrink - 1], -1), size

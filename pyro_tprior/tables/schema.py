@@ -37,6 +37,7 @@ class TableSchema(Schema):
         """This schema, with scores relabelled so that a model with these quantiles has the fitted margins."""
         by_column, twin = np.zeros((self.features, quantiles.size(1))), copy.copy(self)
         by_column[self.scored_columns] = quantiles.numpy()
+        vars(twin).pop("_places", None)
         vars(twin)["groups"] = self._groups(by_column)
         return twin
 
@@ -88,6 +89,11 @@ class TableSchema(Schema):
     def decode(self, scaled: Tensor, drawn: bool = False, named: bool = False) -> np.ndarray:
         cells = self.in_column_order(scaled.cpu().numpy())
         return self._by_kind(cells, lambda kind, own: kind.decode(own, drawn, named))
+
+    def snap(self, position: int, scores: Tensor) -> tuple[Tensor, Tensor | None]:
+        kind, place = self._places[self.order[position]]
+        cells, _, below, above = kind.snap(place, scores.cpu().double().t())
+        return cells.t().to(scores), None if below is None or above is None else (below + above).t().to(scores)
 
     def in_column_order(self, cells: np.ndarray) -> np.ndarray:
         return cells[..., np.argsort(self.order)]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..batch import Batch
 from ..vae import VAE
-from .likelihood import ColumnLikelihood
+from .likelihood import TableLikelihood
 from .predictive import TablePredictive
 
 
@@ -19,7 +19,7 @@ class TableVAE(VAE):
     Its model and guide take a `Batch`, or one tensor that holds a batch's cells and intervals side by side.
     """
 
-    likelihood: ColumnLikelihood
+    likelihood: TableLikelihood
     predictive = TablePredictive
     always_masks = True  # A constant is a cell that is always missing.
 

@@ -24,7 +24,7 @@ def build(config: Config, schema: Schema, parts: Parts, device: str = "cpu") -> 
         given = {name: value for name, value in kwargs.items() if value is not None}
         return part if isinstance(part, nn.Module) else part(*args, **given)
 
-    blueprint, shape = blueprint_for(config.likelihood), Architecture(*(config[name] for name in Architecture._fields))
+    blueprint, shape = blueprint_for(config), Architecture(*(config[name] for name in Architecture._fields))
     with torch.device("cpu"):
         row, _ = schema.encode(np.zeros((1, schema.features)), torch.device("cpu"))
     width = sum(part.size(1) for part in row if part is not None)
@@ -36,7 +36,8 @@ def build(config: Config, schema: Schema, parts: Parts, device: str = "cpu") -> 
         latent = Mixture(latent, config.components) if config.components > 1 else latent
         noise = {"scale": None if config.noise_scale == "learned" else config.noise_scale}
         noise |= blueprint.likelihood_options(schema)
-        likelihood = make("likelihood", likelihood_type(config.likelihood, parts), schema.features, **noise)
+        named = likelihood_type(config.likelihood, parts)
+        likelihood = make("likelihood", blueprint.likelihood_type(named), schema.features, **noise)
         encoder = make("encoder", partial(blueprint.encoder, schema, shape), width, latent.num_inputs)
         decoder = make("decoder", partial(blueprint.decoder, schema, shape), latent.dim, likelihood.num_inputs)
         return blueprint.vae_type(parts)(latent, encoder, decoder, likelihood)

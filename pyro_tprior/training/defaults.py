@@ -20,6 +20,7 @@ from ..data.schema import holds_pictures, image_shape
 from ..distributions.noise import ONE_AT_A_TIME
 from ..families import StudentTFamily
 from ..likelihoods import Likelihood
+from ..tables.links.blueprint import links_pay
 from ..vae import VAE
 from .options import Config, declared_kinds, dialect_of, flag
 from .parts import Parts, blueprint_for, family_type, likelihood_type
@@ -77,7 +78,8 @@ def grouped(data: Dataset, group: str | None) -> Dataset:
 def resolve(given: Given, data: Dataset, parts: Parts) -> Config:
     choose = _Chooser(given)
     likelihood = _choose_likelihood(choose, data, parts)
-    blueprint = blueprint_for(choose["likelihood"])
+    _choose_links(choose, data, parts)
+    blueprint = blueprint_for(choose)
     choose.preferred = blueprint.defaults(data, given, parts)
     _choose_network(choose, data)
     _choose_prior(choose, parts, likelihood)
@@ -128,6 +130,19 @@ def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelih
     return likelihood
 
 
+def _choose_links(choose: _Chooser, data: Dataset, parts: Parts) -> None:
+    obstacles = {
+        "to images, or to a scaled model": choose["likelihood"] != "columns",
+        "to a VAE or a network of your own": bool(parts.keys() - {"prior"}),
+        "to a linear network, or one without biases": choose["network"] == "linear" or choose["bias"] is False,
+        "to an amortized df": choose["df"] == "amortized",
+        "to --elbo importance": choose["elbo"] == "importance",
+    }
+    obstacle = next((reason for reason, holds in obstacles.items() if holds), "")
+    choose.default_if(not obstacle, "links", not obstacle and links_pay(data), obstacle)
+    choose.default("links", False)
+
+
 def _choose_network(choose: _Chooser, data: Dataset) -> None:
     features, has_grid = data.values.shape[1], image_shape(data.shape) is not None
     picture = holds_pictures(data, _asks_for_images(choose)) and choose["scaling"] == "pixels"
@@ -176,7 +191,11 @@ def _choose_schedule(choose: _Chooser, data: Dataset, blueprint: Blueprint) -> N
         raise ValueError(f"--validation {choose['validation']:g} leaves none of the {rows} row(s) to train on")
     batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < _LARGE_ROWS else 256)
     batches = math.ceil(training_rows / batch_size)
-    steps = (0.3 if _has_large_images(data) else 0.6) * rows + 1000 if conv else 3000 * max(1.0, rows / 5000) ** 0.5
+    steps = (
+        (0.3 if _has_large_images(data) else 0.6) * rows + 1000
+        if conv
+        else blueprint.steps(rows, data.values.shape[1], batches)
+    )
     # A low --epochs does not shorten the schedule, so that added epochs continue the same run.
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
@@ -186,6 +205,9 @@ def _choose_schedule(choose: _Chooser, data: Dataset, blueprint: Blueprint) -> N
     narrow_linear = choose["network"] == "linear" and data.values.shape[1] <= _HIDE_MAX_FEATURES // 2
     lr = choose.default("lr", 2e-2 if narrow_linear else 2e-3 if conv else blueprint.lr)
     choose.default("shape_lr", blueprint.shape_lr_gain * lr)
+    choose.default("optimizer", "adam")
+    choose.default("weight_decay", 0.0)
+    choose.default_if(choose["links"], "dropout", None, "without links")
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)
 
 

@@ -31,7 +31,6 @@ from .steps import Stepper
 
 # Noise is seeded anew from the position at the start of each block, so a checkpoint needs no generator state.
 _BLOCK_STEPS = 16
-_FINAL_RATE = 0.03
 _LONG_EPOCH_SECONDS = 60
 
 Save = Callable[[dict[str, Tensor], dict[str, Any]], None]
@@ -60,7 +59,8 @@ class Trainer:
         self.sums = torch.zeros_like(self.stepper.elbo.sums)
         self.best = {name: tensor.clone() for name, tensor in vae.state_dict().items()}
         self.progress = Progress(planned_epochs=config.epochs)
-        self.tolerance = blueprint_for(config.likelihood).tolerance(rows.schema.features)
+        self.tolerance = blueprint_for(config).tolerance(rows.schema.features, len(self.validation_rows))
+        self.final_rate = blueprint_for(config).final_rate
         self.diverged = False
         self.signal = 0
         self._order: Tensor | None = None  # Of the rows in the epoch under way.
@@ -156,7 +156,7 @@ class Trainer:
         seed_noise(self.rows.device, config.seed, epoch, progress.step, self.ranks.rank)
         if config.decay:
             elapsed = min(1.0, (epoch + progress.step / self.batches) / config.decay)
-            self.optimizer.scale_rates(_FINAL_RATE + (1 - _FINAL_RATE) * (1 + math.cos(math.pi * elapsed)) / 2)
+            self.optimizer.scale_rates(self.final_rate + (1 - self.final_rate) * (1 + math.cos(math.pi * elapsed)) / 2)
         index = order[steps.start * config.batch_size : steps.stop * config.batch_size]
         size = min(config.batch_size, len(order))
         whole = len(index) // size * size

@@ -40,10 +40,13 @@ def validation_loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.nd
     own = ranks.share(rows.index(validation_rows))
     draws = min(16, math.ceil(_VALIDATION_MIN_DRAWS / len(validation_rows)))
     draws = max(draws, config.particles) if config.elbo == "importance" else draws
-    elbo = ELBOS[config.elbo](draws, rows.device)
+    repeats = draws if config.links else 1  # Each draw then needs an order of its own.
+    elbo = ELBOS[config.elbo](draws // repeats, rows.device)
     seed_noise(rows.device, config.seed, ranks.rank)
     with pyro.validation_enabled(False), publishing_once():
         for index in own.split(rows_answered_at_once(vae, draws)) if len(own) else ():
-            elbo.differentiable_loss(vae.model, vae.guide, vae.argument(rows.take(index)))
+            elbo.differentiable_loss(
+                vae.model, vae.guide, vae.argument(vae.exercise(rows.take(index).repeated(repeats)))
+            )
     ranks.sum_all([elbo.sums])
-    return float(elbo.sums[0]) / len(validation_rows)
+    return float(elbo.sums[0]) / len(validation_rows) / repeats

@@ -49,7 +49,7 @@ DEVICE = _one_of("auto", "cpu", "cuda")
 GROUPS = {
     "prior": "Options that most people need",
     "sep": "Reading a table",
-    "components": "The model",
+    "links": "The model",
     "elbo": "Training",
 }
 
@@ -81,6 +81,7 @@ class Config:
     encoding: str | None = _option(TEXT, "A table's text encoding, such as cp1252.")
     sheet: str | None = _option(TEXT, "The sheet of a workbook to read.")
 
+    links: bool = _option(FLAG, "Whether a table's cells are drawn given each other. Default: the data decides.")
     components: int = _option(COUNT, "Make the prior a learned mixture of this many. Default: 16 or 32 for tables.")
     df: str | float | None = _option(
         _one_of("learned", "amortized", otherwise=POSITIVE), "A t prior's df. Default: learned."
@@ -106,10 +107,13 @@ class Config:
     warmup: int = _option(WHOLE, "Epochs over which the KL's weight rises to its full value.")
     hide: float = _option(FRACTION, "The share of rows that lose cells at random, as practice for imputing.")
     jitter: float | None = _option(FRACTION, "How far training images are shifted and stretched at random.")
+    dropout: float | None = _option(FRACTION, "Under links, the share of the decoder's units that a step drops.")
+    weight_decay: float = _option(NOT_NEGATIVE, "How fast the decoder's dense layers shrink, as in AdamW.")
     batch_size: int = _option(COUNT, "Rows a step, over all processes.")
-    lr: float = _option(POSITIVE, "Adam's learning rate.")
+    optimizer: str = _option(_one_of("adam", "muon"), "muon takes orthogonal steps in the decoder's dense layers.")
+    lr: float = _option(POSITIVE, "The learning rate.")
     shape_lr: float = _option(POSITIVE, "The learning rate of df and of the noise's shape and scale.")
-    decay: int = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3%. 0 keeps them constant.")
+    decay: int = _option(WHOLE, "Epochs over which the rates fall, on a cosine, to 3% or less. 0 keeps them constant.")
     clip_norm: float = _option(NOT_NEGATIVE, "The largest norm of a row's mean gradient. 0 does not clip.")
     validation: float = _option(FRACTION, "The share of rows held out. 0 trains on every row.")
     patience: int | None = _option(WHOLE, "Stop after this many epochs without a better validation loss. 0 never does.")
@@ -144,6 +148,7 @@ class Options(TypedDict, total=False):
     header: bool
     encoding: str
     sheet: str
+    links: bool
     components: int
     df: Literal["learned", "amortized"] | float
     df_min: float
@@ -162,7 +167,10 @@ class Options(TypedDict, total=False):
     warmup: int
     hide: float
     jitter: float
+    dropout: float
+    weight_decay: float
     batch_size: int
+    optimizer: Literal["adam", "muon"]
     lr: float
     shape_lr: float
     decay: int

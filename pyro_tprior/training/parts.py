@@ -11,6 +11,7 @@ from ..families import PAPER_PRIORS, Family, get_family
 from ..likelihoods import Likelihood
 from ..tables.blueprint import TableBlueprint
 from ..tables.likelihood import ColumnLikelihood
+from ..tables.links.blueprint import LinkedBlueprint
 from ..vae import VAE
 
 LIKELIHOODS = {"columns": ColumnLikelihood} | likelihoods.LIKELIHOODS
@@ -57,9 +58,11 @@ def settle(given: dict[str, Any], parts: Parts) -> dict[str, Any]:
     return given | {role: class_name(parts[role]).rpartition(".")[2].lower() for role in roles}
 
 
-def blueprint_for(likelihood: str) -> Blueprint:
-    """The one place that chooses between the two models."""
-    return TableBlueprint() if likelihood == "columns" else Blueprint()
+def blueprint_for(options: Any) -> Blueprint:
+    """The one place that chooses among the models, by a `Config` or by the options that are settled so far."""
+    if options["likelihood"] != "columns":
+        return Blueprint()
+    return LinkedBlueprint() if options["links"] else TableBlueprint()
 
 
 def family_type(prior: str, parts: Parts) -> type[Family]:

@@ -34,7 +34,9 @@ class Stepper:
 
         # Not a method, which would tie the rows and the buffers in a cycle that outlives the training.
         def loss_and_grads(model: Callable, guide: Callable, fetched: Any) -> Any:
-            return elbo.loss_and_grads(model, guide, vae.argument(augment(rows.finish(fetched), config, rows.schema)))
+            return elbo.loss_and_grads(
+                model, guide, vae.argument(vae.exercise(augment(rows.finish(fetched), config, rows.schema)))
+            )
 
         self._parts = model, guide, optimizer, elbo.loss, loss_and_grads
         self._steps: dict[bool, Step] = {}

@@ -11,6 +11,7 @@ from ..data import Dataset
 from ..data.dataset import Split
 from ..data.given import column_names
 from ..data.io.listing import listed
+from ..inference.segments import Misfit, worst_segment
 from ..inference.two_sample import DETECTION_ROWS, copying, detection, with_gaps_of
 from .model import Model
 from .sample import sample
@@ -34,6 +35,7 @@ class Check:
         detection: The cross-validated ROC-AUC of a classifier that tells samples from real rows. 0.5 is best.
         copying: How much nearer the samples lie to training rows than to held-out ones, from 0.5 for no nearer to
             1 for copies. It is None where the training rows could not be found.
+        level_names: Each category's levels, by its name.
     """
 
     real: np.ndarray = field(repr=False)
@@ -42,6 +44,7 @@ class Check:
     levels: dict[int, int]
     detection: float | None = None
     copying: float | None = None
+    level_names: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def columns(self) -> Any:
@@ -75,6 +78,33 @@ class Check:
     def correlations(self) -> np.ndarray:
         """Each pair's rank correlation, in real rows and in samples. A category counts as its commonest level."""
         return np.stack([_pairs(np.corrcoef, ranks) for ranks in self._ranks], 1)
+
+    @property
+    def worst_pair(self) -> tuple[str, str] | None:
+        """The two columns whose rank correlation the samples get most wrong."""
+        if not len(self.correlations):
+            return None
+        pairs, worst = np.triu_indices(self._ranks[0].shape[1], 1), np.abs(np.diff(self.correlations)).argmax()
+        return self.names[pairs[0][worst]], self.names[pairs[1][worst]]
+
+    @property
+    def worst_segment(self) -> str | None:
+        """In words, the segment of the rows in which the samples get another column's mean most wrong."""
+        if not (found := self._misfit):
+            return None
+        by, column = self.names[found.by], self.names[found.column]
+        ends = [
+            f"{word} {end:.6g}" for word, end in (("above", found.low), ("up to", found.high)) if abs(end) < math.inf
+        ]
+        where = self._level(by, found.high) if found.by in self.levels else " and ".join(ends)
+        what = (
+            f"mean of {column!r}"
+            if found.level is None
+            else f"share of {self._level(column, found.level)} in {column!r}"
+        )
+        return (
+            f"where {by!r} is {where}, the {what} is {found.real:.4g} in real rows and {found.samples:.4g} in samples"
+        )
 
     @cached_property
     def tail_dependence(self) -> np.ndarray:
@@ -114,7 +144,14 @@ class Check:
         ]
         if len(self.correlations):
             error = np.abs(np.diff(self.correlations)).mean()
-            lines.append(f"Pairs:     rank correlations differ by {error:.3f} on average")
+            real, samples = self.correlations[np.abs(np.diff(self.correlations)).argmax()]
+            lines.append(
+                f"Pairs:     rank correlations differ by {error:.3f} on average, and most for "
+                f"{' and '.join(map(repr, self.worst_pair or ()))}: {real:.2f} in real rows, {samples:.2f} in samples"
+            )
+        if self._misfit:
+            within = " (within the noise)" if self._misfit.excess <= 1 else ""
+            lines.append(f"Segments:  {self.worst_segment}{within}")
         if len(self.tail_dependence):
             real, samples = self.tail_dependence.mean(0)
             lines.append(f"Tails:     dependence {real:.3f} in real rows, {samples:.3f} in samples")
@@ -141,6 +178,8 @@ class Check:
         verdict = f"The worst column is {name!r}: {self.columns.distance[name]:.1%} of its samples are out of place"
         if faults[name] > 1:
             return f"{verdict}, which is more than chance would explain."
+        if self._misfit and self._misfit.excess > 1:
+            return f"{verdict}. No column is at fault alone, but the relation under Segments is."
         rows = min(len(self.real), DETECTION_ROWS)
         if self.detection is not None and self.detection > 0.5 + _DETECTION_ALARM / rows**0.5:
             return f"{verdict}. No column is at fault alone, but a classifier can tell the rows from real ones."
@@ -157,6 +196,15 @@ class Check:
             shares = np.unique(np.append(real, samples), return_counts=True)[1] / (len(real) + len(samples))
             limit += noise * np.sqrt(shares * (1 - shares) / (2 * math.pi)).sum()
         return self.columns.distance.iloc[index] / limit
+
+    def _level(self, name: str, code: float) -> str:
+        names = self.level_names.get(name, [])
+        return repr(names[int(code)]) if code < len(names) else "a rare level" if names else f"level {code:g}"
+
+    @cached_property
+    def _misfit(self) -> Misfit | None:
+        real, samples = (rows[:, :_PAIR_COLUMNS] for rows in (self.real, with_gaps_of(self.real, self.samples)))
+        return worst_segment(real, samples, set(self.levels), _FALSE_ALARMS)
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:
@@ -189,7 +237,7 @@ def side_by_side(model: Model, data: Dataset) -> Check:
     schema, most = model.schema, max(200, min(_MAX_ROWS, _MAX_CELLS // model.schema.features))
     real = schema.check(data).as_numbers(data.values[np.sort(np.random.default_rng(0).permutation(len(data))[:most])])
     samples = schema.as_numbers(sample(model, min(most, 5 * len(real) + 1000)).values)
-    return Check(real.numpy(), samples.numpy(), column_names(schema), schema.level_counts)
+    return Check(real.numpy(), samples.numpy(), column_names(schema), schema.level_counts, level_names=schema.levels)
 
 
 def _distance(real: np.ndarray, samples: np.ndarray, is_category: bool) -> float:

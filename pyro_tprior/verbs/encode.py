@@ -13,7 +13,7 @@ def encode(model: Model, data: Dataset) -> Result:
     vae = model.vae
 
     def centres(block: Block) -> np.ndarray:
-        return center(trace(vae, vae.guide, block.batch).nodes[vae.latent.name]["fn"]).cpu().numpy()
+        return center(trace(vae, vae.guide, vae.through_z(block.batch)).nodes[vae.latent.name]["fn"]).cpu().numpy()
 
     return Result(model.map(data, 1, centres), latent_names(model), (vae.latent.dim,), data)
 

@@ -8,7 +8,7 @@ import torch
 from ..data import Dataset
 from ..data.dataset import chunks, spool
 from ..data.io.result import Result
-from ..inference import conditional
+from ..inference.sampling import MAX_KEPT
 from .model import Block, Model
 
 
@@ -16,19 +16,19 @@ def impute(model: Model, data: Dataset, particles: int) -> Result:
     def guess(block: Block) -> np.ndarray:
         batch, raw, _, schema = block
         guesses = schema.decode(
-            conditional.predictive(model.vae, batch, particles).best_guess(batch.cells.isnan()), named=True
+            model.inference.predictive(batch, particles).best_guess(batch.cells.isnan()), named=True
         )
         are_flags = schema.pixels and not schema.image_shape
         return np.where(are_flags & (np.nan_to_num(raw) % 1 == 0).all(1)[:, None], guesses.round(), guesses)
 
     gappy = _gappy_rows(data)
-    guesses = model.map(data, min(particles, conditional.MAX_KEPT), guess, gappy, conditions=True)
+    guesses = model.map(data, min(particles, MAX_KEPT), guess, gappy, conditions=True)
     return _filled(model, data, gappy, guesses)
 
 
 def impute_draws(model: Model, data: Dataset, count: int, particles: int, seed: int) -> Iterator[Result]:
     def draw(block: Block) -> np.ndarray:
-        cells = torch.cat(list(conditional.draws(model.vae, block.batch, count, particles))).transpose(0, 1)
+        cells = torch.cat(list(model.inference.draws(block.batch, count, particles))).transpose(0, 1)
         return block.schema.decode(cells.flatten(0, 1), drawn=True, named=True).reshape(cells.shape)
 
     gappy = _gappy_rows(data)

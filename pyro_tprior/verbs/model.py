@@ -17,9 +17,8 @@ from ..data import Dataset, Schema
 from ..data.dataset import spool
 from ..data.io.result import Result
 from ..distributions.noise import seed_noise, seeded
-from ..inference import density
 from ..inference.fitted import Fitted
-from ..memory import draws_at_once, rows_answered_at_once
+from ..inference.protocol import inference_for
 from ..params import publishing_once
 from ..training.modes import is_static
 from ..vae import VAE
@@ -42,6 +41,7 @@ class Model:
     def __init__(self, vae: VAE, schema: Schema, fitted: Fitted | None = None) -> None:
         self.vae, self.fitted, self.weight = vae, fitted or Fitted(), next(vae.parameters())
         self.schema = schema if self.fitted.quantiles is None else schema.calibrated(self.fitted.quantiles)
+        self.inference = inference_for(vae, self.schema.snap)
         self._replayed: dict[tuple, ReplayedFunction] = defaultdict(ReplayedFunction)
 
     @contextmanager
@@ -51,6 +51,7 @@ class Model:
             if was_training := self.vae.training:
                 self.vae.eval()
             try:
+                self._version = self.inference.refresh()
                 with quickly:
                     yield
             finally:
@@ -78,7 +79,7 @@ class Model:
         """
         schema, size = self.schema.check(data), 1
         if len(data) > 1:
-            size = rows_answered_at_once(self.vae, particles if conditions else min(particles, draws_at_once(self.vae)))
+            size = self.inference.rows_at_once(particles, conditions)
 
         def answer(start: int) -> np.ndarray:
             raw = data.values[slice(start, start + size) if rows is None else rows[start : start + size]]
@@ -95,17 +96,15 @@ class Model:
         batch, log_jacobian = schema.encode(raw, self.weight.device)
         return Block(batch.map(lambda part: part.to(self.weight.dtype)), raw, log_jacobian, schema)
 
-    def blank(self, rows: int) -> Batch:
-        """A batch of zeros, which gives the model the shape of what it is to draw."""
-        return self._blank_row.map(lambda part: part.new_zeros(rows, *part.shape[1:]))
-
     def log_density(self, batch: Batch, particles: int) -> Tensor:
         """log p(x) in the model's units. Single rows, as a server gets them, are replayed."""
-        function = partial(density.log_prob, self.vae, particles=particles)
+        function = partial(self.inference.log_prob, particles=particles)
         if batch.size > 1 or not self.weight.is_cpu or particles > PARTICLES or not is_static(self.vae):
             return function(batch)
         weights = (weight.data_ptr() for weight in self.vae.parameters())
-        return self._replayed[particles, batch.cells.dtype, self.vae.masks_missing, *weights](function, batch)
+        return self._replayed[particles, batch.cells.dtype, self.vae.masks_missing, self._version, *weights](
+            function, batch
+        )
 
     def new_rows(self, values: np.ndarray) -> Result:
         schema = self.schema
@@ -118,8 +117,9 @@ class Model:
         return Result(values, data.columns, data.shape, data, white, levels, types, fills_gaps)
 
     @cached_property
-    def _blank_row(self) -> Batch:
-        return self.block(np.zeros((1, self.schema.features))).batch
+    def blank(self) -> Batch:
+        """One row of zeros, which gives the model the shape of what it is to draw."""
+        return self.block(np.zeros((1, self.schema.features))).batch.map(torch.zeros_like)
 
     @cached_property
     def _is_ours_on_cpu(self) -> bool:

@@ -16,7 +16,7 @@ def reconstruct(model: Model, data: Dataset) -> Result:
 
 
 def rebuilt(vae: VAE, batch: Batch) -> Tensor:
-    guide = trace(vae, vae.guide, batch)
+    guide = trace(vae, vae.guide, batch := vae.through_z(batch))
     site = guide.nodes[vae.latent.name]
     site["value"] = center(site["fn"])
     return center(trace(vae, vae.model, batch, replaying=guide).nodes["x"]["fn"])

@@ -2,24 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyro
-from pyro import poutine
-from torch import Tensor
 
 from ..data import Dataset
 from ..data.dataset import spool
 from ..data.given import column_names, given_row
 from ..data.io.result import Result
-from ..distributions.summaries import center
-from ..inference import conditional
-from ..inference.traces import trace
-from ..memory import rows_at_once
+from ..inference.sampling import MAX_KEPT
 from .explain import explain
 from .model import Model
 
@@ -29,7 +24,8 @@ _IMPOSSIBLE = math.log(1e8)
 
 def sample(model: Model, count: int, noise: bool = True, seed: int = 0) -> Result:
     with model.evaluating(seed):
-        return model.new_rows(spool(model.schema.decode(cells, noise) for cells in new_cells(model, count, noise)))
+        blocks = model.inference.new_rows(model.blank, count, noise)
+        return model.new_rows(spool(model.schema.decode(cells, noise) for cells in blocks))
 
 
 def sample_given(
@@ -38,19 +34,11 @@ def sample_given(
     row = given_row(model.schema, given)
     _check_support(model, row, training_rows)
     with model.evaluating(seed):
-        draws = conditional.draws(model.vae, model.block(row).batch, count, _GIVEN_PARTICLES, noise)
+        draws = model.inference.draws(model.block(row).batch, count, _GIVEN_PARTICLES, noise)
         blocks = (model.schema.decode(cells[:, 0], noise) for cells in draws)
         result = model.new_rows(spool(np.where(np.isnan(row), block, row) for block in blocks))
     exact = set(compress(column_names(model.schema), ~np.isnan(row[0])))  # Their dtypes must not round them.
     return replace(result, types={name: facts | {"exact": name in exact} for name, facts in result.types.items()})
-
-
-def new_cells(model: Model, count: int, noise: bool = True) -> Iterator[Tensor]:
-    """Blocks of new rows in the model's units. Without `noise`, the centre of p(x | z) stands for a draw from it."""
-    vae, rows = model.vae, rows_at_once(model.vae)
-    for start in range(0, count, rows):
-        site = trace(vae, poutine.uncondition(vae.model), model.blank(min(rows, count - start))).nodes["x"]
-        yield site["value"] if noise else center(site["fn"])
 
 
 def prior_draws(model: Model, count: int) -> np.ndarray:
@@ -64,7 +52,7 @@ def _check_support(model: Model, row: np.ndarray, training_rows: int) -> None:
     alone = together = np.zeros(row.shape[1]) if margins is None else margins[0]
     if several or margins is None:
         condition = Dataset("the condition", row, row.shape[1:])
-        together = np.nan_to_num(explain(model, condition, conditional.MAX_KEPT).values[0])
+        together = np.nan_to_num(explain(model, condition, MAX_KEPT).values[0])
     is_rare_alone = alone.max() > math.log(2 * training_rows)
     surprises = alone if is_rare_alone else together
     index, nats = int(surprises.argmax()), surprises.max()

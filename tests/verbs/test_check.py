@@ -42,3 +42,18 @@ def test_the_verdict_heeds_the_classifier_and_far_samples():
     faulty = tp.Check(real, samples, list("ab"), {}, detection=0.97)
     assert "chance" not in str(faulty) and "a classifier can tell" in str(faulty)
     assert faulty.overshoot["b"] == pytest.approx(40, rel=0.01) and "ranges: b (40" in str(faulty)
+
+
+def test_a_lost_relation_is_named():
+    def book(count, seed, effect):
+        rng = np.random.default_rng(seed)
+        age, area, size = rng.integers(18, 80, count), rng.integers(0, 3, count), rng.normal(size=count)
+        claims = rng.poisson(np.where(age < 24, effect, 1.0) / (0.9 + 0.1 * effect))
+        return np.c_[age, area, claims, size, size * (effect > 1) * 0.1 + rng.normal(size=count)]
+
+    real, names = book(4000, 0, 2.2), ["age", "area", "claims", "size", "weight"]
+    same, flat = (tp.Check(real, book(20_000, 1, effect), names, {1: 3}) for effect in (2.2, 1))
+    assert "(within the noise)" in str(same) and "(within the noise)" not in str(flat)
+    assert flat.worst_pair == ("age", "claims")
+    young = real[real[:, 0] <= np.quantile(real[:, 0], 0.1), 2].clip(0, np.quantile(real[:, 2], 0.99))
+    assert flat.worst_segment.startswith(f"where 'age' is up to 24, the mean of 'claims' is {young.mean():.4g} in real")

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.units import MIN_UNITS
 from .kind import ROUNDING, Column, Encoded, Kind, Saved
 
 _CHANGE_SURPRISE = math.log(1e9)
@@ -22,7 +23,8 @@ class Constant(Kind):
 
     @staticmethod
     def takes(column: Column) -> bool:
-        return np.ptp(column.values) <= 1e-14 * np.abs(column.values).max()
+        is_constant = np.ptp(column.values) <= 1e-14 * np.abs(column.values).max()
+        return is_constant and (bool(column.levels) or len(np.unique(column.units)) >= MIN_UNITS)
 
     @staticmethod
     def fit(columns: list[Column]) -> list[Saved]:
@@ -36,6 +38,9 @@ class Constant(Kind):
 
     def refusal(self, index: int, value: float) -> str | None:
         return "it never changes" if self.least_surprise(self.values.new_full((), value))[index] else None
+
+    def snap(self, index: int, scores: Tensor) -> Encoded:
+        return Encoded(torch.full_like(scores, math.nan), torch.zeros_like(scores))
 
     def is_whole(self, index: int) -> bool:
         return bool(self.values[index] % 1 == 0)

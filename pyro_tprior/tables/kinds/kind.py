@@ -62,6 +62,10 @@ class Kind(ABC):
     def refusal(self, index: int, value: float) -> str | None:
         """Why a column cannot take this value, if it cannot."""
 
+    def snap(self, index: int, scores: Tensor) -> Encoded:
+        """One column's cells, as they would be after a trip through `decode` and `encode`."""
+        raise NotImplementedError("only a kind with scores needs this")
+
     def is_whole(self, index: int) -> bool:
         """Whether a column's values are written as whole numbers."""
         return False

@@ -24,7 +24,7 @@ class Number(Kind):
     def __init__(self, saved: list[Saved], quantiles: np.ndarray | None = None) -> None:
         super().__init__(saved)
         self.margins = [Margin(**{name: value for name, value in each.items() if name != "kind"}) for each in saved]
-        self.scores = ScoreMap(self.margins, quantiles)
+        self.scores, self.quantiles = ScoreMap(self.margins, quantiles), quantiles
 
     @staticmethod
     def takes(column: Column) -> bool:
@@ -47,7 +47,7 @@ class Number(Kind):
         return Encoded(middle, log_jacobian, *((middle - lower, upper - middle) if self.scores.has_intervals else ()))
 
     def decode(self, cells: Tensor, drawn: bool, named: bool) -> Tensor:
-        return self.scores.decode(cells)
+        return self.scores.decode(cells.clamp(*self.scores.fitted_range))
 
     def refusal(self, index: int, value: float) -> str | None:
         margin = self.margins[index]
@@ -60,6 +60,12 @@ class Number(Kind):
         if margin.high is not None and value > margin.high:
             return f"it does not go above {margin.high:g}" if margin.high in margin.spikes else "it is never that high"
         return None
+
+    def snap(self, index: int, scores: Tensor) -> Encoded:
+        if not (own := self._each[index]).has_intervals:
+            return Encoded(scores, torch.zeros_like(scores))
+        lower, middle, upper, log_jacobian = own.encode(own.decode(scores))
+        return Encoded(middle, log_jacobian, middle - lower, upper - middle)
 
     def is_whole(self, index: int) -> bool:
         return self.margins[index].decimals == 0
@@ -82,6 +88,11 @@ class Number(Kind):
         """Whether each value has a fraction, in a column of whole numbers."""
         is_whole = self.scores.is_rounded & (self.scores.per_unit == 1)
         return is_whole & ((values - values.round()).abs() > ROUNDING * values.abs().clamp(min=1))
+
+    @cached_property
+    def _each(self) -> list[ScoreMap]:
+        quantiles = [None] * len(self.margins) if self.quantiles is None else self.quantiles[:, None]
+        return [ScoreMap([margin], own) for margin, own in zip(self.margins, quantiles)]
 
     @cached_property
     def _uncalibrated(self) -> ScoreMap:

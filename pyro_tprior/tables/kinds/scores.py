@@ -55,6 +55,9 @@ class ScoreMap:
             for each in margins
         ]
         self.center, self.spread, per_unit, self.low, self.high = torch.from_numpy(np.array(facts).T[..., None])
+        # Past these scores, a value would grow as an exponential of an exponential.
+        ends = torch.tensor([[len(_FAR) - 1, len(_FAR) + len(each.edges)] for each in margins], device="cpu")
+        self.fitted_range = self.scores.gather(1, ends).chunk(2, 1)
         self.is_rounded = per_unit > 0
         self.per_unit = per_unit.clamp(min=1)
         self.has_intervals = any(each.decimals is not None or each.spikes for each in margins)

@@ -1,5 +1,6 @@
-"""p(unknown cells | known cells): the one computation behind `impute`, `sample(given=)` and `explain`."""
+"""Answers of any model, from weighted draws of z and, where few of those carry the weight, Hamiltonian steps."""
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -9,21 +10,65 @@ from pyro import poutine
 from torch import Tensor
 
 from ..batch import Batch
-from ..distributions.noise import seeded
+from ..distributions.noise import rewinding, seeded
 from ..distributions.summaries import bare, center
 from ..likelihoods import Predictive
-from ..memory import draws_at_once
+from ..memory import draws_at_once, rows_answered_at_once, rows_at_once
 from ..vae import VAE
-from .density import weighted
+from . import density
 from .hmc import hmc
 from .traces import log_density, trace
 
 MAX_KEPT = 1024
 _PRIOR_SHARE = 0.25
 _MIN_EFFECTIVE, _CHAINS, _BURN_IN = 32, 32, 6
+# Past this many cells, several that lie far apart are hidden at once, so that the cost grows linearly with the width.
+_MAX_GROUPS = 48
 
 
-def predictive(vae: VAE, batch: Batch, particles: int, hint: Batch | None = None) -> Predictive:
+class Sampling:
+    """An `Inference` by importance sampling from the guide."""
+
+    def __init__(self, vae: VAE) -> None:
+        self.vae = vae
+
+    def rows_at_once(self, particles: int, conditions: bool) -> int:
+        return rows_answered_at_once(self.vae, particles if conditions else min(particles, draws_at_once(self.vae)))
+
+    def refresh(self) -> None:
+        pass
+
+    def log_prob(self, batch: Batch, particles: int) -> Tensor:
+        return density.log_prob(self.vae, batch, particles)
+
+    def predictive(self, batch: Batch, particles: int) -> Predictive:
+        return _predictive(self.vae, batch, particles)
+
+    def surprises(self, batch: Batch, particles: int) -> Tensor:
+        cells, missing = batch.cells, batch.cells.isnan()
+        surprises, positions = torch.full_like(cells, math.nan), torch.arange(cells.size(1), device=cells.device)
+        for group in range(min(_MAX_GROUPS, cells.size(1))):
+            if not missing[:, (hidden := positions % _MAX_GROUPS == group)].all():
+                with rewinding(cells.device):
+                    predictive = _predictive(self.vae, batch.hiding(hidden), particles, hint=batch)
+                values = torch.where(missing, self.vae.likelihood.filler(predictive.cells, cells), cells)
+                surprises[:, hidden] = predictive.surprise(values, hidden)
+        return surprises
+
+    def draws(self, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
+        vae, at_once = self.vae, 4 * draws_at_once(self.vae)
+        for start in range(0, count, at_once):
+            cells = _cells(vae, batch, _latents(vae, batch, min(at_once, count - start), min(particles, 4 * at_once)))
+            yield cells.sample() if noise else center(cells)
+
+    def new_rows(self, blank: Batch, count: int, noise: bool) -> Iterator[Tensor]:
+        for start in range(0, count, rows := rows_at_once(self.vae)):
+            batch = blank.repeated(min(rows, count - start))
+            site = trace(self.vae, poutine.uncondition(self.vae.model), batch).nodes["x"]
+            yield site["value"] if noise else center(site["fn"])
+
+
+def _predictive(vae: VAE, batch: Batch, particles: int, hint: Batch | None = None) -> Predictive:
     """The distribution of each gap, given its row's observed cells. All rows get the same noise.
 
     `hint` holds values for the gaps. It does not change the answer, but makes it accurate near them. The particles
@@ -47,14 +92,6 @@ def predictive(vae: VAE, batch: Batch, particles: int, hint: Batch | None = None
     return vae.predictive(_cells(vae, batch, sites), weights.unsqueeze(-1))
 
 
-def draws(vae: VAE, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
-    """`count` independent draws of each row's gaps, in blocks of shape (draws, rows, features)."""
-    at_once = 4 * draws_at_once(vae)
-    for start in range(0, count, at_once):
-        cells = _cells(vae, batch, _latents(vae, batch, min(at_once, count - start), min(particles, 4 * at_once)))
-        yield cells.sample() if noise else center(cells)
-
-
 def _latents(vae: VAE, batch: Batch, count: int, particles: int) -> dict[str, Tensor]:
     proposals, weights = _weighted_draws(vae, batch, max(particles, 4 * count), shared=False)
     # Few rows may well be drawn from few particles. Many would repeat them.
@@ -74,7 +111,7 @@ def _weighted_draws(
     share = _PRIOR_SHARE if getattr(vae.encoder, "marks_missing", False) else 2 * _PRIOR_SHARE
     parts = [
         (log_weights, {name: model.nodes[name]["value"] for name in model.stochastic_nodes})
-        for log_weights, model in weighted(vae, batch, particles, share, shared, hint)
+        for log_weights, model in density.weighted(vae, batch, particles, share, shared, hint)
     ]
     sites = {name: torch.cat([values[name] for _, values in parts]) for name in parts[0][1]}
     return sites, torch.cat([log_weights for log_weights, _ in parts]).softmax(0)

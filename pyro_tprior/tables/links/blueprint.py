@@ -1,0 +1,75 @@
+"""The table model with links, from data to networks."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ...blueprint import Architecture
+from ...data import Dataset, Schema
+from ...likelihoods import Likelihood
+from ...vae import VAE
+from ..blueprint import TableBlueprint
+from ..networks import ColumnEncoder
+from .decoder import LinkedDecoder
+from .noise import LinkedLikelihood
+from .vae import LinkedVAE
+
+_MAX_COLUMNS, _MANY_ROWS, _TIED_SHARE = 100, 10_000, 0.1
+_ROWS_A_COLUMN, _MUON_CROWDING = 200, 0.01
+
+
+def links_pay(data: Dataset) -> bool:
+    """Whether a table gets links by default.
+
+    They pay beside categories, and beside values that many rows share if there are rows enough. Smooth numbers
+    alone are fitted better through z, and a wide table would take a pass for each of its columns.
+    """
+    if not 2 <= data.values.shape[1] <= _MAX_COLUMNS:
+        return False
+    if data.levels or len(data) < _ROWS_A_COLUMN * data.values.shape[1]:
+        return bool(data.levels)
+    rows = data.values[:: len(data) // _MANY_ROWS + 1]
+    counts = (np.unique(column[column == column], return_counts=True)[1] for column in rows.T)
+    return any(len(each) > 1 and each.max() >= _TIED_SHARE * len(rows) for each in counts)
+
+
+class LinkedBlueprint(TableBlueprint):
+    lr = 0.012
+    warmup_share = 0.2  # While z is cheap it takes up the joint tails, which the bounded links would flatten.
+    final_rate = 0.01
+    calibration_draws = 40_000
+    calibrated_from = 5.0
+
+    def defaults(self, data: Dataset, given: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
+        rows = len(np.unique(data.units))
+        crowding = data.values.shape[1] / rows  # The more columns a row has to teach, the more is learned by heart.
+        chosen = super().defaults(data, given, own) | {"hide": 0.0, "elbo": "trace", "components": 1}
+        chosen["batch_size"] = 128 if len(data) < 2000 else 256 if len(data) < _MANY_ROWS else 512
+        chosen |= {"weight_decay": min(3.0, 600 * crowding**1.5), "dropout": min(0.3, max(0.0, 6 * crowding - 0.03))}
+        # Muon learns fine structure in fewer steps, but from few rows it learns their noise as fast.
+        if given.get("optimizer", "muon" if crowding <= _MUON_CROWDING else "adam") == "muon":
+            chosen |= {"optimizer": "muon", "lr": 0.025}
+        return chosen
+
+    def steps(self, rows: int, features: int, batches: int) -> float:
+        """The fewer rows there are to a column, the fewer epochs it takes to learn them by heart."""
+        return min(super().steps(rows, features, batches), max(800, 0.6 * rows / features * batches))
+
+    def tolerance(self, features: int, validation_rows: int) -> float:
+        """A few held-out rows, each with its own random order, give a noisy loss."""
+        return max(super().tolerance(features, validation_rows), 0.25 * (2 + features) / max(1, validation_rows) ** 0.5)
+
+    def vae_type(self, own: Mapping[str, Any]) -> type[VAE]:
+        return LinkedVAE
+
+    def likelihood_type(self, named: type[Likelihood] | Likelihood) -> type[Likelihood] | Likelihood:
+        return LinkedLikelihood
+
+    def encoder(self, schema: Schema, shape: Architecture, inputs: int, outputs: int) -> nn.Module:
+        layers = [max(1, width // 2) for width in shape.layers]
+        return ColumnEncoder(schema.numbers + 1, schema.class_counts, layers, shape.latent_dim, outputs, True)
+
+    def decoder(self, schema: Schema, shape: Architecture, inputs: int, outputs: int) -> nn.Module:
+        return LinkedDecoder(inputs, schema.numbers, schema.class_counts, shape.layers[0], shape.dropout or 0.0)

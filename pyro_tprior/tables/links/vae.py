@@ -1,0 +1,86 @@
+"""The Pyro model and guide of a table with links."""
+
+import pyro
+import torch
+from pyro import poutine
+from torch import Tensor, nn
+
+from ...batch import Batch
+from ...families import Family
+from ..networks import direction_and_size
+from ..vae import TableVAE
+from .chain import Chain
+from .decoder import LinkedDecoder
+from .noise import LinkedLikelihood
+
+_ORDERS, _OWN_ORDER_SHARE = 2, 0.5
+_UNLINKED_SHARE, _UNLINKED_GAIN = 0.125, 3.0
+
+
+class LinkedVAE(TableVAE):
+    """z ~ p(z), then each cell given z's size and the cells before it.
+
+    A training batch shows the decoder some cells of each row and scores the others, which estimates the ELBO of the
+    cells in a random order (Uria et al., 2014). A few of its rows have no links, and are rebuilt from z alone. That
+    keeps z's direction informative, for `encode` and `decode`.
+    """
+
+    decoder: LinkedDecoder
+    likelihood: LinkedLikelihood
+    orders: Tensor
+
+    def __init__(
+        self, latent: Family, encoder: nn.Module, decoder: LinkedDecoder, likelihood: LinkedLikelihood
+    ) -> None:
+        super().__init__(latent, encoder, decoder, likelihood)
+        self.register_buffer("orders", torch.rand(_ORDERS, likelihood.features).argsort(1))
+
+    def model(self, x: Batch | Tensor) -> None:
+        batch = self.batch(x)
+        with self.rows(batch.cells), poutine.scale(scale=1.0 if batch.weight is None else batch.weight):
+            direction, size = direction_and_size(pyro.sample(self.latent.name, self.prior()))
+            chain = Chain(self.decoder, self.likelihood, self.orders, size, batch)
+            if batch.shown is None or batch.unlinked is None:
+                pyro.sample("x", chain, obs=batch.cells)
+                return
+            cells, observed = chain.given(batch.shown, direction), (~batch.cells.isnan()).to(size.dtype)
+            with poutine.scale(scale=_gain(observed, batch.shown, batch.unlinked)):
+                pyro.sample("x", cells.mask(observed > batch.shown).to_event(1), obs=batch.cells.nan_to_num(0.0))
+
+    def guide(self, x: Batch | Tensor) -> None:
+        batch = self.batch(x)
+        with self.rows(batch.cells), poutine.scale(scale=1.0 if batch.weight is None else batch.weight):
+            pyro.sample(self.latent.name, self.posterior(batch))
+
+    def encoder_outputs(self, x: Batch | Tensor) -> Tensor:
+        """The encoder reads one more number, which says whether the row has links."""
+        batch = self.batch(x)
+        flag = torch.zeros_like(batch.cells[:, :1]) if batch.unlinked is None else 2 * batch.unlinked
+        return self.encoder(torch.cat([flag, batch.cells], -1))
+
+    def through_z(self, batch: Batch) -> Batch:
+        return batch._replace(shown=torch.zeros_like(batch.cells), unlinked=torch.ones_like(batch.cells[:, :1]))
+
+    def exercise(self, batch: Batch) -> Batch:
+        """Put each row's observed cells in an order, and show those before a random one of them.
+
+        In training, half the rows take one of the model's own orders, since those are what it samples in.
+        """
+        turns, lots = torch.rand_like(batch.cells), torch.rand_like(batch.cells)
+        unlinked = torch.zeros_like(turns[:, :1])
+        if self.training:
+            kind, way = torch.rand_like(unlinked), torch.rand_like(unlinked)
+            unlinked = (kind < _UNLINKED_SHARE).to(turns.dtype)
+            batch = batch.hiding(turns < unlinked * (way - 0.5))  # So that the encoder learns to handle gaps.
+            own = self.orders.argsort(1).index_select(0, (way[:, 0] * len(self.orders)).long())
+            turns = torch.where(kind > 1 - _OWN_ORDER_SHARE, own.to(turns.dtype), turns)
+        observed = (~batch.cells.isnan()).to(turns.dtype)
+        shown = observed * (1 - unlinked) * (turns < turns.gather(1, (lots * observed).argmax(1, keepdim=True)))
+        # A row that scores few cells has a noisy estimate, so in training it counts for less. The mean is about 1.
+        weight = 1.5 * _gain(observed, shown, unlinked).rsqrt() if self.training else None
+        return batch._replace(shown=shown, unlinked=unlinked, weight=weight)
+
+
+def _gain(observed: Tensor, shown: Tensor, unlinked: Tensor) -> Tensor:
+    """The scored cells stand for all that are observed. Without links they count for more, so that z keeps more."""
+    return observed.sum(1).clamp(min=1) / (observed - shown).sum(1).clamp(min=1) + (_UNLINKED_GAIN - 1) * unlinked[:, 0]
