@@ -65,6 +65,9 @@ def measure(table):
     if (samples := attempt("sample", lambda: run.sample(SAMPLES))) is not None:
         figures["mean error"] = mean_error(table, samples)
         attempt("sample given", lambda: run.sample(100, given=samples.iloc[:, :1].dropna().iloc[0].to_dict()))
+        last = samples.iloc[:, -1].dropna()
+        attempt("predict", lambda: run.predict(rows, target=last.name, quantiles=[0.5, 0.99]))
+        attempt("probability", lambda: run.probability({last.name: [last.mode()[0]]}))
     return figures
 
 

@@ -17,6 +17,7 @@ from .guides import AutoMultivariateStudentT, AutoStudentT
 from .importance import ImportanceELBO
 from .likelihoods import BernoulliLikelihood, Likelihood, NormalLikelihood, StudentTLikelihood
 from .params import module
+from .pooling import Pooled, pool
 from .run.run import Run, load
 from .run.train import DivergenceError, train
 from .vae import VAE
@@ -42,11 +43,13 @@ __all__ = [
     "MVTFull",
     "Mixture",
     "NormalLikelihood",
+    "Pooled",
     "Run",
     "StudentTFamily",
     "StudentTLikelihood",
     "load",
     "module",
+    "pool",
     "register_family",
     "train",
 ]

@@ -41,6 +41,10 @@ class Batch(NamedTuple):
     def repeated(self, times: int) -> "Batch":
         return self.map(lambda part: part.repeat(times, *[1] * (part.dim() - 1)))
 
+    def cycled(self, start: int, stop: int) -> "Batch":
+        """These rows of the batch, as if it were repeated without end."""
+        return self.select(torch.arange(start, stop, device=self.cells.device) % self.size)
+
     def hiding(self, hidden: Tensor) -> "Batch":
         """The same rows, with gaps where `hidden` is true."""
         return self._replace(cells=self.cells.masked_fill(hidden, math.nan))

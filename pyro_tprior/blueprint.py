@@ -43,11 +43,11 @@ class Blueprint:
         is_mixture = given.get("components", 1) > 1
         return {"prior": "batch-st", "components": 1, "elbo": "trace" if is_mixture else "mean-field"}
 
-    def steps(self, rows: int, features: int, batches: int) -> float:
+    def steps(self, data: Dataset, rows: int, batches: int) -> float:
         """About how many steps a dense network takes by default."""
         return 3000 * max(1.0, rows / 5000) ** 0.5
 
-    def tolerance(self, features: int, validation_rows: int) -> float:
+    def tolerance(self, schema: Schema, validation_rows: int) -> float:
         """How much worse than the best a later epoch's validation loss may be, for that epoch to be kept."""
         return 0.0
 

@@ -3,7 +3,9 @@
 import atexit
 import gc
 import json
+import math
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -22,9 +24,11 @@ from .run.folder import bare_name
 from .run.run import Run, load
 from .training import options as config
 from .training.interrupts import Stderr, exiting_on_sigterm
+from .verbs import predict
 from .verbs.model import PARTICLES
 
 Command = Callable[..., Any]
+_COMPARISON = re.compile(r"([^=]+?)\s*([<>])(=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 
 
@@ -174,11 +178,41 @@ def verb(name: str, text: str, *decorators: Callable[[Command], Command]) -> Non
     main.command(name, help=text)(command)
 
 
-def _parse_given(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def _parse_given(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    """Several values for one column make a set, and its comparisons make a range."""
+    values: dict[str, list[str]] = {}
+    ranges: dict[str, list[float]] = {}
     for text in texts:
-        if "=" not in text:
-            raise click.BadParameter(f"{text!r} is not COLUMN=VALUE")
-    return dict(text.split("=", 1) for text in texts)
+        if found := _COMPARISON.fullmatch(text):
+            name, sign, or_equal, end = found[1], found[2], found[3], float(found[4])
+            ends = ranges.setdefault(name, [-math.inf, math.inf])
+            end = end if or_equal else math.nextafter(end, math.inf if sign == ">" else -math.inf)
+            ends[sign == "<"] = min(ends[1], end) if sign == "<" else max(ends[0], end)
+        elif "=" in text:
+            values.setdefault(text.partition("=")[0].strip(), []).append(text.partition("=")[2])
+        else:
+            raise click.BadParameter(f"{text!r} is not COLUMN=VALUE, nor a comparison such as COLUMN<=NUMBER")
+    if both := values.keys() & ranges.keys():
+        raise click.BadParameter(f"{min(both)!r} has both a value and a range")
+    given = {name: each if len(each) > 1 else each[0] for name, each in values.items()}
+    return given | {name: tuple(ends) for name, ends in ranges.items()}
+
+
+given_option = click.option(
+    "--given",
+    metavar="COLUMN=VALUE",
+    multiple=True,
+    callback=_parse_given,
+    help="Or a comparison, such as 'JPM<-0.08'. Repeat it for more columns, a set of values, or a range's other end.",
+)
+
+
+@main.command()
+@opens_run
+@given_option
+def probability(run: Run, given: dict[str, Any]) -> None:
+    """Print the chance that a new row meets the --given condition."""
+    click.echo(f"{run.probability(given):.4g}")
 
 
 rows_argument = click.argument("x", metavar="DATA"), reading_options, data_dir_option
@@ -196,10 +230,19 @@ verb(
     seed_option,
 )
 verb(
+    "predict",
+    "Write each row's mean, quantiles and chances for its targets.",
+    *rows_argument,
+    click.option("--target", metavar="COLUMN", multiple=True, help="May be repeated. Default: the run's own targets."),
+    click.option("--quantile", "quantiles", metavar="LEVEL", multiple=True, help="Such as 0.99. May be repeated."),
+    click.option("--above", metavar="VALUE", multiple=True, help="Write the chance of exceeding it. May be repeated."),
+    particles_option(predict.PARTICLES),
+)
+verb(
     "sample",
     "Write new rows drawn from the whole model.",
     click.option("-n", "--count", type=click.IntRange(1), default=100, show_default=True, help="How many rows."),
-    click.option("--given", metavar="COLUMN=VALUE", multiple=True, callback=_parse_given, help="May be repeated."),
+    given_option,
     seed_option,
     click.option("--noise/--no-noise", default=True, help="Without noise, write the likelihood's centre."),
 )

@@ -21,7 +21,7 @@ class VAE(PublishedModule):
     `x` has shape `(rows, features)`, with NaN for a missing cell. Under the table model, more columns may
     follow, which say what interval each rounded number stands for. A subclass may override `model` or `guide`.
 
-    Beside those two, training and the verbs ask any model for `argument`, `exercise`, `through_z` and `predictive`.
+    Beside those two, training and the verbs ask any model for the methods that follow them, and for `predictive`.
 
     Args:
         latent: The prior and the posterior.
@@ -59,6 +59,11 @@ class VAE(PublishedModule):
         with self.rows(x):
             pyro.sample(self.latent.name, self.posterior(x))
 
+    @property
+    def widening(self) -> Tensor | None:
+        """The log of a factor on the noise outside training, which the validation sets in place, if there is one."""
+        return None
+
     def argument(self, batch: Batch) -> Any:
         """The `x` that `model` and `guide` take for a batch."""
         return batch.cells
@@ -70,6 +75,10 @@ class VAE(PublishedModule):
     def through_z(self, batch: Batch) -> Batch:
         """The batch in which these rows' cells depend on z alone, as `encode` and `decode` need."""
         return batch
+
+    def scored(self, cells: Tensor) -> Tensor:
+        """Which of these cells the model scores: those that are neither gaps nor inputs."""
+        return ~cells.isnan()
 
     def rows(self, x: Tensor) -> pyro.plate:
         """The plate over x's rows. Asking for it also shows Pyro every weight, a subclass's too."""

@@ -6,11 +6,38 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from pyro_tprior.estimator import VAEEstimator
+from pyro_tprior.estimator import VAEEstimator, VAEImputer, VAERegressor
 
 
 def test_scikit_learns_own_checks():
     check_estimator(VAEEstimator(epochs=2, hidden=8, latent_dim=2), on_skip=None)
+
+
+def test_the_imputer_passes_them_too():
+    check_estimator(VAEImputer(epochs=1, hidden=4, compile="off"), on_skip=None)
+
+
+def test_the_regressor_passes_all_but_those_on_exact_weights():
+    unmet = {"check_sample_weight_equivalence_on_dense_data": "a weight acts as repeated rows only on average"}
+    regressor = VAERegressor(epochs=12, decay=12, batch_size=64, hidden=16, warmup=0, compile="off")
+    check_estimator(regressor, expected_failed_checks=unmet, on_skip=None)
+
+
+def test_the_regressor_and_the_imputer_take_categories():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"side": rng.choice(["up", "down"], 600), "size": rng.normal(size=600)}, index=range(600, 0, -1)
+    )
+    y = np.where(frame.side == "up", 3, -3) + frame["size"] + 0.5 * rng.normal(size=600)
+    options = {"epochs": 60, "decay": 60, "hidden": 16, "warmup": 2}
+    regressor = VAERegressor(**options).fit(frame.astype({"side": "category"}), y)
+    low, high = regressor.predict(frame, quantiles=[0.05, 0.95]).T
+    assert regressor.score(frame, y) > 0.95 and 0.84 < y.between(low, high).mean() < 0.98
+    whole = frame.assign(y=y, note=[f"call {row}" for row in range(600)], day=pd.Timestamp("2024-01-01"), blank=np.nan)
+    gappy = whole.mask(rng.random(whole.shape) < 0.1)
+    filled = VAEImputer(**options).fit_transform(gappy)
+    assert filled.notna().all(axis=None) and (filled.side == whole.side).mean() > 0.98
+    assert (filled == gappy)[gappy.notna()].all(axis=None)
 
 
 def test_in_a_pipeline(rows):

@@ -46,7 +46,11 @@ def compare(
         raise TypeError(f"compare() takes {min(single)}s, not {min(single)}")
     given, priors = Config.parse(options), list(dict.fromkeys(prior.lower() for prior in priors))
     read = partial(read_for, given, {}, data, data_dir)
-    given = {name: value for name, value in given.items() if name not in ("exclude", "columns", "group")}
+    given = {
+        name: value
+        for name, value in given.items()
+        if name not in ("exclude", "columns", "group", "weight", "target", "input")
+    }
     load = partial(load_split, Source(read) if isinstance(data, (str, os.PathLike)) else replace(read(), table=None))
     whole = load(None)
     for prior in priors:  # So that a conflict is reported at once, and not by a worker.

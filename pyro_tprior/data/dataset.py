@@ -45,6 +45,8 @@ class Dataset:
     positions: list[int] = field(default_factory=list)  # Where in `table` each of `columns` stands.
     from_images: bool = False  # Whether the rows were read from image files.
     groups: np.ndarray | None = None  # A code for each row's unit, where those are given and not found.
+    weights: np.ndarray | None = None  # How many times each row counts.
+    inputs: list[int] = field(default_factory=list)  # The columns that the model is given, and does not learn.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -87,22 +89,40 @@ class Dataset:
     def subset(self, rows: np.ndarray) -> "Dataset":
         step = max(1, _CHUNK_CELLS // self.values.shape[1])
         values = spool(self.values[rows[start : start + step]] for start in range(0, len(rows), step))
-        groups = None if self.groups is None else self.groups[rows]
-        return replace(self, values=values, table=None, test=None, groups=groups)
+        groups, weights = (None if each is None else each[rows] for each in (self.groups, self.weights))
+        return replace(self, values=values, table=None, test=None, groups=groups, weights=weights)
 
     def evenly_spaced(self, count: int) -> "Dataset":
         """Exactly `count` rows, from the first to the last."""
         return self.subset(np.linspace(0, len(self) - 1, count).astype(int))
 
     def split(self, share: float, seed: int, by_unit: bool = True) -> Split:
-        """Hold out a `share` of the units, or else of the rows. A row with no observed cell is in neither part."""
+        """Hold out a `share` of the units, or else of the rows. A row with no cell or no weight is in neither part."""
         rows = np.delete(np.arange(len(self)), self.survey.empty_rows)
-        random = np.random.default_rng(seed)
+        rows, random = rows if self.weights is None else rows[self.weights[rows] > 0], np.random.default_rng(seed)
         random.shuffle(rows)
         if not by_unit or len(units := np.unique(self.units[rows])) == len(rows):
             return Split(rows[(count := held_out_rows(len(rows), share)) :], rows[:count])
         chosen = random.permutation(units)[: min(len(units) - 1, held_out_rows(len(units), share))]
         return Split(rows[~(is_held := np.isin(self.units[rows], chosen))], rows[is_held])
+
+    def by_weight(self, rows: np.ndarray, times: int = 1, seed: int | list[int] = 0) -> np.ndarray:
+        """These rows, if they have no weights. Else `times` as many, shuffled, with each as often as its weight says.
+
+        The draws are evenly spaced through the weights, so a row's count is within 1 of its due.
+        """
+        if self.weights is None or not len(rows):
+            return rows
+        random, edges = np.random.default_rng(seed), self.weights[rows].cumsum()
+        points = (np.arange(times * len(rows)) + random.random()) * (edges[-1] / (times * len(rows)))
+        return random.permutation(rows[edges.searchsorted(points, "right").clip(max=len(rows) - 1)])
+
+    def effective_units(self, rows: np.ndarray) -> int:
+        """How many units of equal weight would say as much as those of these rows (Kish, 1965)."""
+        if self.weights is None or not len(rows):
+            return len(np.unique(self.units[rows]))
+        totals = np.bincount(self.units[rows], self.weights[rows])
+        return round(totals.sum() ** 2 / (totals**2).sum())
 
     def gappy_columns(self) -> np.ndarray:
         """For each column, whether it has a missing cell."""

@@ -1,7 +1,9 @@
 """Chooses which of a table's columns are modelled, or finds those of a model."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -84,6 +86,31 @@ def group_codes(data: Dataset, name: str) -> np.ndarray:
         raise ValueError(f"cannot group by {name!r}: the columns of {data.name} are {listed(table.names)}")
     numeric = [position for position, each in zip(data.positions, data.columns) if each not in data.levels]
     return identities(table.columns[place], lambda: _gap_words(table, numeric))
+
+
+def carried_numbers(data: Dataset, name: str) -> np.ndarray:
+    """The values of a column that the model does not see."""
+    (place,) = locate([name], data.table.names) if data.table and data.columns else [None]
+    if place is None:
+        raise ValueError(f"{data.name} has no column {name!r}")
+    return _read(copy.copy(data.table), [name], [place], {}, {}, False, ask=True)[0][:, 0]
+
+
+def with_gaps_for(table: Table, names: list[str], levels: Levels) -> Table:
+    """The table, with an empty column for each of these names that it lacks."""
+    absent = [name for name, place in zip(names, locate(names, table.names)) if place is None and table.has_header]
+    if absent and table.frame is not None:
+        from .io.frames import to_table
+
+        return to_table(
+            table.frame.assign(**{name: None if name in levels else np.nan for name in absent}), table.decimal
+        )
+    for name in absent:
+        kind = pa.float64() if table.is_typed and name not in levels else pa.string()
+        columns = [*table.columns, pa.chunked_array([pa.nulls(len(table), kind)])]
+        schema = None if table.schema is None else table.schema.append(pa.field(name, kind))
+        table = replace(table, names=[*table.names, name], columns=columns, schema=schema)
+    return table
 
 
 def _gap_words(table: Table, numeric: list[int]) -> set[str]:

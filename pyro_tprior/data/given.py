@@ -1,9 +1,9 @@
-"""Reads a condition, such as {"JPM": -0.1}, as one row in which all other cells are missing."""
+"""Reads a condition, such as {"JPM": (None, -0.08), "line": "fire"}."""
 
 import difflib
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,28 +11,69 @@ from .io.listing import listed
 from .schema import Schema
 
 
+class Condition(NamedTuple):
+    row: np.ndarray  # One row with the exact values, and NaN elsewhere.
+    choices: dict[int, np.ndarray]  # For other columns, a line (low, high) for each range that the cell may lie in.
+
+
 def column_names(schema: Schema) -> list[str]:
     return schema.columns or [f"x{index}" for index in range(schema.features)]
 
 
-def given_row(schema: Schema, given: Mapping[Any, Any]) -> np.ndarray:
-    """An array's columns go by their position, or by the names x0, x1 and so on."""
-    names = column_names(schema)
-    row = np.full((1, len(names)), np.nan)
+def locate_column(key: Any, columns: list[str] | None, count: int, carried: Mapping[str, str], use: str) -> int:
+    """A modelled column's index. An array's columns go by their position, or by the names x0, x1 and so on."""
+    name, names = str(key).strip(), columns or [f"x{index}" for index in range(count)]
+    name = f"x{name}" if not columns and name.isdecimal() else name
+    if name in carried:
+        raise ValueError(f"{name!r} cannot {use}, because the model only carries it ({carried[name]})")
+    if name not in names:
+        close = difflib.get_close_matches(name, names, 1)
+        hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed(names)}"
+        raise ValueError(f"the model has no column {name!r}: {hint}")
+    return names.index(name)
+
+
+def read_condition(schema: Schema, given: Mapping[Any, Any]) -> Condition:
+    """A tuple is a range that includes its ends, with None for an open one. A list or a set gives alternatives."""
+    names, condition = column_names(schema), Condition(np.full((1, schema.features), np.nan), {})
     for key, value in given.items():
-        name = str(key).strip()
-        name = f"x{name}" if not schema.columns and name.isdecimal() else name
-        if name in schema.carried:
-            raise ValueError(f"{name!r} cannot be given, because the model only carries it ({schema.carried[name]})")
-        if name not in names:
-            close = difflib.get_close_matches(name, names, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed(names)}"
-            raise ValueError(f"the model has no column {name!r}: {hint}")
-        index = names.index(name)
-        row[0, index] = _level(name, value, schema.levels[name]) if name in schema.levels else _number(name, value)
-        if reason := schema.refusal(index, row[0, index]):
-            raise ValueError(f"{name!r} cannot be {value}: {reason}")
-    return row
+        name = names[index := locate_column(key, schema.columns, schema.features, schema.carried, "be given")]
+        if not isinstance(value, (tuple, list, set, frozenset, range, np.ndarray)):
+            condition.row[0, index] = _exact(schema, index, value)
+        elif index in schema.inputs:
+            raise ValueError(f"{name!r} is an input, so it needs one value and not {value!r}")
+        elif isinstance(value, tuple):
+            condition.choices[index] = np.array([_range(name, value, name in schema.levels)])
+        elif len(value):
+            condition.choices[index] = np.unique([_exact(schema, index, each) for each in value])[:, None].repeat(2, 1)
+        else:
+            raise ValueError(f"the set of values for {name!r} is empty")
+    if lacking := [names[index] for index in schema.inputs if np.isnan(condition.row[0, index])]:
+        raise ValueError(
+            f"this run models its targets given its inputs, so it needs a value in `given` for {listed(lacking)}. "
+            "To draw the targets of whole rows, use impute with draws"
+        )
+    return condition
+
+
+def _exact(schema: Schema, index: int, value: Any) -> float:
+    name = column_names(schema)[index]
+    cell = _level(name, value, schema.levels[name]) if name in schema.levels else _number(name, value)
+    if index not in schema.inputs and (reason := schema.refusal(index, cell)):
+        raise ValueError(f"{name!r} cannot be {value}: {reason}")
+    return cell
+
+
+def _range(name: str, ends: tuple, is_category: bool) -> tuple[float, float]:
+    if is_category or len(ends) != 2:
+        raise ValueError(f"a tuple for {name!r} is a range (low, high) of numbers. For a set of values, give a list")
+    low, high = (
+        open_end if end is None or end == open_end else _number(name, end)
+        for end, open_end in zip(ends, (-math.inf, math.inf))
+    )
+    if low > high:
+        raise ValueError(f"the range for {name!r} is empty: it runs from {low:g} down to {high:g}")
+    return low, high
 
 
 def _level(name: str, value: Any, levels: list[str]) -> float:

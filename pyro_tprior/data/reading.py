@@ -3,10 +3,11 @@
 import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from .dataset import Dataset
@@ -35,6 +36,7 @@ def read(
     dialect: Dialect = Dialect(),  # noqa: B008
     data_dir: str | os.PathLike | None = None,
     resuming: bool = False,
+    optional: Sequence[int] = (),
 ) -> Dataset:
     """Read data to train on or, given a model's `schema`, data to use that model on.
 
@@ -46,12 +48,14 @@ def read(
         dialect: What the user has said about how a table's file is written.
         data_dir: The folder that holds `omniglot/`.
         resuming: Whether the model of `schema` will train on the data, so that a row of totals or units is an error.
+        optional: Columns of `schema` that the data may lack. They are then all gaps.
     """
     source = _open(data, schema, dialect, data_dir)
     if not isinstance(source, Dataset):
-        from .features import choose_features, select_features
+        from .features import choose_features, select_features, with_gaps_for
 
         if schema and schema.columns and schema.all_columns:
+            source = with_gaps_for(source, [schema.columns[index] for index in optional], schema.levels)
             return select_features(source, schema.columns, schema.all_columns, schema.levels, schema.types, resuming)
         if schema and len(source.names) == schema.features:
             return select_features(source, source.names, source.names, {}, {}, resuming)
@@ -59,6 +63,10 @@ def read(
     for name, kind in (declared or {}).items():
         verb = "exclude" if kind == "carry" else "set the kind of"
         raise ValueError(f"cannot {verb} {name!r}: {source.name} has no named columns")
+    if schema and optional and source.shape == (schema.features - len(optional),):
+        values = np.full((len(source), schema.features), np.nan)
+        values[:, np.delete(np.arange(schema.features), optional)] = source.values
+        source = Dataset.from_array(source.name, values)
     if schema and schema.levels and not source.columns:
         from .io.levels import are_truths
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch
+from .axis import Axis
 from .dataset import Dataset
 from .pixels import is_series, white_in_training, white_in_use
 
@@ -42,6 +43,7 @@ class Schema:
     levels: dict[str, list[str]]  # Of each category.
     types: dict[str, Any]  # The dtypes that new rows get.
     from_integers: bool | None = None  # Whether the training pixels were integers, or all 0 or 1, if that is known.
+    inputs: list[int] = field(default_factory=list)  # The columns that the model is given, and does not learn.
     scales_on_device: ClassVar[bool] = True  # Whether `scaler` takes rows on its device, or else on the CPU.
 
     @classmethod
@@ -57,7 +59,9 @@ class Schema:
         all_columns = data.table.names if data.columns and data.table else data.columns
         columns = data.columns, all_columns, data.carried
         shape, pixels = list(data.shape), scaling == "pixels"
-        return cls(shape, *columns, center, scale, pixels, background, data.levels, data.types, from_integers)
+        return cls(
+            shape, *columns, center, scale, pixels, background, data.levels, data.types, from_integers, data.inputs
+        )
 
     @property
     def features(self) -> int:
@@ -95,6 +99,26 @@ class Schema:
     def level_counts(self) -> dict[int, int]:
         """For each category's column, its number of levels."""
         return {index: len(self.levels[name]) for index, name in enumerate(self.columns or ()) if name in self.levels}
+
+    @property
+    def targets(self) -> list[int]:
+        """The columns that the model learns."""
+        return np.delete(np.arange(self.features), self.inputs).tolist()
+
+    def position(self, index: int) -> int:
+        """Where a column stands among the model's cells."""
+        return index
+
+    def axis(self, index: int) -> Axis:
+        return Axis(self.center[index % len(self.center)], self.scale[index % len(self.scale)])
+
+    def outcomes(self, index: int) -> list[str]:
+        """A category's levels, with the placeholder if some have no name."""
+        raise NotImplementedError("only the table model has categories")
+
+    def chances(self, index: int, class_probs: Tensor) -> Tensor:
+        """The chance of each of those outcomes, from those of the model's classes."""
+        raise NotImplementedError("only the table model has categories")
 
     def is_whole(self, index: int) -> bool:
         """Whether all that the model gives for this column is whole numbers."""
@@ -160,6 +184,15 @@ class Schema:
         """−log of the chance of each value or one further out, if the columns have fitted margins."""
         return None
 
+    def log_units(self, raw: np.ndarray) -> np.ndarray:
+        """What turns each row's log probability into a log mass, which does not depend on the columns' units."""
+        return np.zeros(len(raw))
+
+    def pattern_range(self, raw: np.ndarray, limits: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor | None:
+        """The cells' bounds for the anomaly score. A model whose density can be trusted in the tails needs none."""
+        cells = self.encode(raw, torch.device("cpu"))[0].cells.nan_to_num(0.0)
+        return cells.new_tensor([[0.0], [1.0]]).repeat(1, self.features) if self.pixels else torch.stack(limits(cells))
+
     def log_margins(self, batch: Batch) -> Tensor | float:
         """The log density that the fitted margins, if there are any, give a row's numbers as independent."""
         return 0.0
@@ -212,7 +245,7 @@ def _squeezed(shape: tuple[int, ...] | list[int]) -> list[int]:
 
 
 def _fitting_rows(data: Dataset, rows: np.ndarray) -> np.ndarray:
-    return np.sort(rows[: max(64, _FIT_CELLS // data.values.shape[1])])
+    return np.sort(data.by_weight(rows, 3)[: max(64, _FIT_CELLS // data.values.shape[1])])
 
 
 def fitting_columns(data: Dataset, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -17,18 +17,21 @@ from ..vae import VAE
 from .traces import log_density, trace
 
 
-def log_prob(vae: VAE, batch: Batch, particles: int) -> Tensor:
+def log_prob(vae: VAE, batch: Batch, particles: int, shared: bool = True) -> Tensor:
     """log p(x) over the observed cells, by importance sampling from the guide. It errs low."""
     missing = batch.cells.isnan()
-    # An encoder that is not told of gaps is too sure of itself, so the prior proposes half the particles.
-    blind = missing.any(1) & (not getattr(vae.encoder, "marks_missing", False))
+    # An encoder that is not told of gaps is too sure of itself, so the prior proposes half the particles. So it
+    # does for the rows of an event, which have their own noise and few cells.
+    blind = missing.any(1) & (not (shared and getattr(vae.encoder, "marks_missing", False)))
     totals = batch.cells.new_empty(batch.size)
     for rows, share in ((blind, 0.5), (~blind, 0.0)):
         if rows.any():
             with rewinding(totals.device):
-                sums = [weights.logsumexp(0) for weights, _ in weighted(vae, batch.select(rows), particles, share)]
+                sums = [
+                    weights.logsumexp(0) for weights, _ in weighted(vae, batch.select(rows), particles, share, shared)
+                ]
             totals[rows] = torch.stack(sums).logsumexp(0) - math.log(particles)
-    return totals.masked_fill(missing.all(1), 0.0)
+    return totals.masked_fill(~vae.scored(batch.cells).any(1), 0.0)
 
 
 def elbo(vae: VAE, batch: Batch, particles: int) -> Tensor:

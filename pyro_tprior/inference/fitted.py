@@ -12,7 +12,7 @@ class Detector(NamedTuple):
     """What the anomaly score needs."""
 
     distances: Distances
-    range: Tensor  # About the lowest and the highest that each number's cell was in training.
+    range: Tensor | None  # The bounds of each number's cell, if the model judges patterns and not whole densities.
     usual: Tensor  # The median and the interquartile range of the VAE's surprise at a row.
 
 
@@ -28,12 +28,13 @@ class Fitted:
     def tensors(self) -> dict[str, Tensor]:
         named = {name: tensor for name, tensor in vars(self).items() if isinstance(tensor, Tensor)}
         if detector := self.detector:
-            named |= detector.distances.tensors() | {"pattern.range": detector.range, "pattern.usual": detector.usual}
+            named |= detector.distances.tensors() | {"pattern.usual": detector.usual}
+            named |= {} if detector.range is None else {"pattern.range": detector.range}
         return named
 
     @classmethod
     def from_tensors(cls, saved: dict[str, Tensor]) -> "Fitted":
         detector = None
         if "pattern.usual" in saved:
-            detector = Detector(Distances.from_tensors(saved), saved["pattern.range"], saved["pattern.usual"])
+            detector = Detector(Distances.from_tensors(saved), saved.get("pattern.range"), saved["pattern.usual"])
         return cls(saved.get("quantiles"), detector, saved.get("held_out_scores"), saved.get("held_out_units"))

@@ -17,14 +17,16 @@ from .sampling import Sampling
 class Inference(Protocol):
     """Questions about a batch, in the model's units. A row's answer does not depend on the rows around it."""
 
+    cheap_draws: int  # How many draws for one row cost little more than one.
+
     def rows_at_once(self, particles: int, conditions: bool) -> int:
         """How many rows a batch may have. `conditions` is true for all questions but `log_prob`."""
 
     def refresh(self) -> object:
         """Bring up to date whatever was derived from the weights. The result changes whenever that does."""
 
-    def log_prob(self, batch: Batch, particles: int) -> Tensor:
-        """log p(x) over each row's observed cells."""
+    def log_prob(self, batch: Batch, particles: int, shared: bool = True) -> Tensor:
+        """log p(x) over each row's observed targets. Unless `shared`, the rows' errors are independent."""
 
     def predictive(self, batch: Batch, particles: int) -> Predictive:
         """The distribution of each gap, given its row's observed cells."""
@@ -35,8 +37,8 @@ class Inference(Protocol):
     def draws(self, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
         """`count` independent draws of each row's gaps, in blocks of shape (draws, rows, features)."""
 
-    def new_rows(self, blank: Batch, count: int, noise: bool) -> Iterator[Tensor]:
-        """Blocks of new rows like the one of `blank`. Without `noise`, a cell's centre stands for a draw."""
+    def new_rows(self, batch: Batch, count: int, noise: bool) -> Iterator[Tensor]:
+        """Blocks of new rows, for the inputs of the batch's rows in turn. Without `noise`, cells get their centres."""
 
 
 def inference_for(vae: VAE, snap: Snap) -> Inference:

@@ -1,5 +1,6 @@
 """Answers of a model with links. Its rows depend on z's size alone, so a few fixed draws of z integrate it out."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -20,10 +21,13 @@ _POOL = 100_000
 _DRAWN, _EXTENDED = [level - 4.5 for level in range(14)], [10.0, 12.0, 14.0, 16.0, 18.0, 20.0]
 _SLOPE_LEVELS = 4
 _DRAWS_AT_ONCE = 2**14
+_CLEARLY_WRONG, _WILD_SCORE = math.log(1e4), math.log(1e3)
 
 
 class Quadrature:
     """An `Inference` that takes no particles. `snap` rounds a drawn number before the decoder reads it."""
+
+    cheap_draws = 1
 
     def __init__(self, vae: LinkedVAE, snap: Snap) -> None:
         self.vae, self.snap = vae, snap
@@ -40,7 +44,7 @@ class Quadrature:
             self._prior, (self.z, self.log_masses) = prior, self._nodes()
         return tuple(prior)
 
-    def log_prob(self, batch: Batch, particles: int) -> Tensor:
+    def log_prob(self, batch: Batch, particles: int, shared: bool = True) -> Tensor:
         site = self._trace(batch).nodes["x"]
         return (site["fn"].log_prob(site["value"]) + self.log_masses).logsumexp(0)
 
@@ -49,11 +53,18 @@ class Quadrature:
         return self.vae.predictive(chain.given(), self._posterior(chain).unsqueeze(-1))
 
     def surprises(self, batch: Batch, particles: int) -> Tensor:
-        """A cell's z is judged by how well the other cells fit, each given the rest."""
-        cells, values = self._trace(batch).nodes["x"]["fn"].given_the_others(), batch.cells.nan_to_num(0.0)
-        terms = cells.log_prob(values).masked_fill(batch.cells.isnan(), 0.0).double()
-        weights = (terms.sum(-1, keepdim=True) - terms + self.log_masses[..., None]).softmax(0).to(values.dtype)
-        return self.vae.predictive(cells, weights).surprise(values, torch.ones_like(values[0], dtype=torch.bool))
+        """Two passes, because a wrong cell misleads the decoder about the others, and so about z, which excuses it.
+
+        The second hides each row's likeliest culprit. It judges that cell and, if that is wildly out, the others.
+        """
+        first, scored = self._each_cells_surprise(batch, batch), self.vae.scored(batch.cells)
+        extremes = batch.cells.abs()
+        extremes[:, self.vae.likelihood.numbers :] = 0
+        blame = (first.clamp(min=1e-6).log() + extremes / 2).masked_fill(~scored, -math.inf)
+        is_culprit = torch.zeros_like(scored).scatter(1, blame.argmax(1, keepdim=True), True) & scored
+        second = self._each_cells_surprise(batch.hiding(is_culprit), batch)
+        is_wild = is_culprit & (second > _CLEARLY_WRONG) & (extremes > _WILD_SCORE)
+        return torch.where(is_culprit | is_wild.any(1, keepdim=True), second, first)
 
     def draws(self, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
         weights, at_once = self._posterior(self._trace(batch).nodes["x"]["fn"]), max(1, _DRAWS_AT_ONCE // batch.size)
@@ -61,11 +72,18 @@ class Quadrature:
             chosen = weights.t().multinomial(min(at_once, count - start), replacement=True).t()
             yield self._trace(batch, self.z[chosen, 0]).nodes["x"]["fn"].complete(self.snap, noise)
 
-    def new_rows(self, blank: Batch, count: int, noise: bool) -> Iterator[Tensor]:
-        blank = blank.hiding(torch.ones_like(blank.cells, dtype=torch.bool))
+    def new_rows(self, batch: Batch, count: int, noise: bool) -> Iterator[Tensor]:
+        batch = batch.hiding(self.vae.scored(batch.cells))
         for start in range(0, count, _DRAWS_AT_ONCE):
-            model = trace(self.vae, self.vae.model, blank, min(_DRAWS_AT_ONCE, count - start))
-            yield model.nodes["x"]["fn"].complete(self.snap, noise)[:, 0]
+            model = trace(self.vae, self.vae.model, batch.cycled(start, min(start + _DRAWS_AT_ONCE, count)))
+            yield model.nodes["x"]["fn"].complete(self.snap, noise)
+
+    def _each_cells_surprise(self, known: Batch, batch: Batch) -> Tensor:
+        """Each cell's z is weighted by how well the other known cells fit, each given the rest."""
+        cells, values = self._trace(known).nodes["x"]["fn"].given_the_others(), batch.cells.nan_to_num(0.0)
+        terms = cells.log_prob(values).masked_fill(~self.vae.scored(known.cells), 0.0).double()
+        weights = (terms.sum(-1, keepdim=True) - terms + self.log_masses[..., None]).softmax(0).to(values.dtype)
+        return self.vae.predictive(cells, weights).surprise(values, torch.ones_like(values[0], dtype=torch.bool))
 
     def _trace(self, batch: Batch, z: Tensor | None = None) -> poutine.Trace:
         z = self.z if z is None else z
@@ -73,6 +91,8 @@ class Quadrature:
 
     def _posterior(self, chain: Chain) -> Tensor:
         """The weight of each draw, given each row's observed cells."""
+        if not self.vae.scored(chain.batch.cells).any():
+            return self.log_masses.exp().expand(-1, chain.batch.size)
         return (chain.in_orders(chain.batch.cells, chain.orders[:1])[0] + self.log_masses).softmax(0)
 
     def _nodes(self) -> tuple[Tensor, Tensor]:

@@ -29,6 +29,8 @@ _MAX_GROUPS = 48
 class Sampling:
     """An `Inference` by importance sampling from the guide."""
 
+    cheap_draws = 8
+
     def __init__(self, vae: VAE) -> None:
         self.vae = vae
 
@@ -38,8 +40,8 @@ class Sampling:
     def refresh(self) -> None:
         pass
 
-    def log_prob(self, batch: Batch, particles: int) -> Tensor:
-        return density.log_prob(self.vae, batch, particles)
+    def log_prob(self, batch: Batch, particles: int, shared: bool = True) -> Tensor:
+        return density.log_prob(self.vae, batch, particles, shared)
 
     def predictive(self, batch: Batch, particles: int) -> Predictive:
         return _predictive(self.vae, batch, particles)
@@ -47,8 +49,9 @@ class Sampling:
     def surprises(self, batch: Batch, particles: int) -> Tensor:
         cells, missing = batch.cells, batch.cells.isnan()
         surprises, positions = torch.full_like(cells, math.nan), torch.arange(cells.size(1), device=cells.device)
+        is_target = self.vae.scored(torch.zeros_like(cells[0]))
         for group in range(min(_MAX_GROUPS, cells.size(1))):
-            if not missing[:, (hidden := positions % _MAX_GROUPS == group)].all():
+            if not missing[:, (hidden := is_target & (positions % _MAX_GROUPS == group))].all():
                 with rewinding(cells.device):
                     predictive = _predictive(self.vae, batch.hiding(hidden), particles, hint=batch)
                 values = torch.where(missing, self.vae.likelihood.filler(predictive.cells, cells), cells)
@@ -61,10 +64,10 @@ class Sampling:
             cells = _cells(vae, batch, _latents(vae, batch, min(at_once, count - start), min(particles, 4 * at_once)))
             yield cells.sample() if noise else center(cells)
 
-    def new_rows(self, blank: Batch, count: int, noise: bool) -> Iterator[Tensor]:
+    def new_rows(self, batch: Batch, count: int, noise: bool) -> Iterator[Tensor]:
         for start in range(0, count, rows := rows_at_once(self.vae)):
-            batch = blank.repeated(min(rows, count - start))
-            site = trace(self.vae, poutine.uncondition(self.vae.model), batch).nodes["x"]
+            own = batch.cycled(start, min(start + rows, count))
+            site = trace(self.vae, poutine.uncondition(self.vae.model), own).nodes["x"]
             yield site["value"] if noise else center(site["fn"])
 
 

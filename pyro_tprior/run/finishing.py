@@ -28,12 +28,12 @@ def finish(record: Record, trained: Trained, dataset: Dataset, split: Split) -> 
     """Fill in `trained.fitted` and `trained.metrics`."""
     fitted, steps = trained.fitted, len(trained.history) * math.ceil(len(split.training) / record.config.batch_size)
     dataset = replace(dataset, groups=dataset.units)  # So that its parts keep them.
-    training = dataset.subset(np.sort(split.training[: reference_rows(record.schema.features)]))
+    training = dataset.subset(np.sort(dataset.by_weight(split.training)[: reference_rows(record.schema.features)]))
     fitted.quantiles = _own_quantiles(Model(trained.vae, record.schema), training, steps, blueprint_for(record.config))
     model = Model(trained.vae, record.schema, fitted)
-    validation = dataset.subset(np.sort(split.validation)) if len(split.validation) else None
+    validation = dataset.subset(np.sort(dataset.by_weight(split.validation, 3))) if len(split.validation) else None
     fitted.detector, fitted.held_out_scores = anomaly_score.fit(model, training, validation)
-    fitted.held_out_units = torch.tensor(len(np.unique(dataset.units[split.validation])), device="cpu")
+    fitted.held_out_units = torch.tensor(dataset.effective_units(split.validation), device="cpu")
     name, rows = held_out(dataset, split)
     trained.metrics = {"split": name, **evaluate(model, rows)}
 
@@ -43,7 +43,7 @@ def held_out(data: Dataset, split: Split) -> tuple[str, Dataset]:
     if data.test is not None:
         return "test", data.test
     if len(split.validation):
-        return "validation", data.subset(np.sort(split.validation))
+        return "validation", data.subset(np.sort(data.by_weight(split.validation)))
     return "training", data.subset(np.sort(split.training[:20_000]))
 
 
@@ -66,14 +66,16 @@ def _own_quantiles(model: Model, training: Dataset, steps: int, blueprint: Bluep
     if not (numbers := len(columns := model.schema.scored_columns)):
         return None
     count = max(_MIN_DRAWS, min(blueprint.calibration_draws, _DRAWS_A_STEP * steps, _MAX_CELLS // numbers))
+    inputs = model.block(training.values).batch if model.schema.inputs else model.blank
     with model.evaluating(seed=1):
         scores = np.concatenate(
-            [cells[:, :numbers].t().cpu().numpy() for cells in model.inference.new_rows(model.blank, count, True)], 1
+            [cells[:, :numbers].t().cpu().numpy() for cells in model.inference.new_rows(inputs, count, True)], 1
         )
     at = levels(int(math.log(count / _DRAWS_PAST_LAST_LEVEL) / LEVEL_SPACING))
     quantiles = np.sort(np.nan_to_num(scores), 1)[:, (count / (1 + np.exp(-at))).astype(int)]
     # Gaps need not fall at random. Where there are many, the model knows the column better than its observed cells do.
     trust = (1 - np.isnan(training.values).mean(0)[columns] / _MAX_GAPS).clip(0, 0.9999)[:, None]
+    trust[np.isin(columns, model.schema.inputs)] = 0
     trust = trust * ((np.abs(at) - blueprint.calibrated_from) / 2 + 1).clip(0, 1)
     quantiles = trust * quantiles + (1 - trust) * at
     return torch.from_numpy(np.maximum.accumulate(quantiles - 1e-4 * at, 1) + 1e-4 * at)

@@ -9,9 +9,9 @@ from torch import Tensor
 from ..data import Dataset, Schema, read
 from ..data.dataset import Split
 from ..inference.fitted import Fitted
-from ..training.defaults import grouped
 from ..training.options import Config, dialect_of
 from ..training.parts import blueprint_for
+from ..training.roles import with_roles
 from ..vae import VAE
 
 
@@ -55,7 +55,9 @@ class Record:
 
     def split(self, own: Dataset) -> Split:
         """The training and the validation rows of the data that the run was trained on."""
-        return grouped(own, self.config.group).split(self.config.validation, self.config.seed, self.data.split_by_unit)
+        return with_roles(own, vars(self.config)).split(
+            self.config.validation, self.config.seed, self.data.split_by_unit
+        )
 
     def was_trained_on(self, data: Dataset) -> bool:
         return data.digest() == self.data.sha256

@@ -28,9 +28,10 @@ def draw_report(record: Record, trained: Trained, held_out: Dataset, check: Chec
     """Draw the report. The user's own rows and images are not shown, so that the folder can be shared."""
     config, model = record.config, Model(trained.vae, record.schema, trained.fitted)
     shown = held_out.evenly_spaced(min(len(held_out), _ROWS))
-    figure = Figure(figsize=(11, 15 if check else 8))
+    rows = 2 + (check_panels.rows_for(check) if check else 0)
+    figure = Figure(figsize=(11, 1 + 3.5 * rows))
     layout = dict(hspace=0.35, wspace=0.25, top=0.94 if check else 0.9, bottom=0.06, left=0.16, right=0.97)  # noqa: C408
-    *first, loss, df, latent, rebuilt = figure.subplots(4 if check else 2, 2, gridspec_kw=layout).ravel()
+    *first, loss, df, latent, rebuilt = figure.subplots(rows, 2, gridspec_kw=layout).ravel()
     figure.suptitle(f"{config.prior} prior, {config.network} network, {config.latent_dim} latents")
     if check:
         check_panels.draw(check, first)
@@ -75,7 +76,7 @@ def _samples(axes: Axes, model: Model) -> None:
         images = schema.as_images(torch.from_numpy(sample(model, 4 * _IMAGES, noise=False).values / schema.scale[0]))
         plots.show_images(axes, images.unflatten(0, (4, _IMAGES)).numpy())
         axes.set_title("Samples", fontsize=11)
-    elif len(numbers) == 2:
+    elif len(numbers) == 2 and not schema.inputs:
         scatter(axes, sample(model, _ROWS).values[:, numbers], color=COLOURS[0])
         label(axes, "Samples", *(column_names(schema)[index] for index in numbers))
     else:

@@ -2,14 +2,17 @@
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
+
 from ..data import Dataset, read
+from ..data.given import locate_column
 from ..data.io.result import Result
 from ..data.reading import is_built_in
 from ..distributions.noise import ONE_AT_A_TIME
@@ -17,7 +20,8 @@ from ..training import parts
 from ..training.building import build
 from ..training.convergence import shortfall
 from ..training.devices import choose_device
-from ..training.options import COUNT, DEVICE, WHOLE, Config, checked, dialect_of
+from ..training.options import COUNT, DEVICE, LEVEL, NAMES, NUMBER, WHOLE, Config, checked, dialect_of
+from ..training.roles import with_roles
 from ..verbs.anomaly_score import anomaly_score
 from ..verbs.check import Check, check
 from ..verbs.decode import decode
@@ -27,6 +31,9 @@ from ..verbs.explain import explain
 from ..verbs.impute import impute, impute_draws
 from ..verbs.log_prob import log_prob
 from ..verbs.model import PARTICLES, Model
+from ..verbs.predict import PARTICLES as PREDICT_PARTICLES
+from ..verbs.predict import predict
+from ..verbs.probability import probability
 from ..verbs.reconstruct import reconstruct
 from ..verbs.sample import sample, sample_given
 from ..verbs.score import score
@@ -129,7 +136,8 @@ class Run:
         """The rows with their missing cells filled in. Observed cells stay as they were.
 
         A number gets its median given the rest of its row, since a heavy tail may have no mean, and a category
-        gets its likeliest level. A pixel gets its mean.
+        gets its likeliest level. A pixel gets its mean. On a run with targets, the rows may lack those, and the gaps of
+        inputs stay.
 
         Args:
             x: The rows.
@@ -141,16 +149,62 @@ class Run:
             **reading: See `Run`.
         """
         if draws is None:
-            return self._answer(impute, x, out, reading, particles)
+            return self._answer(impute, x, out, reading, particles, optional=self._own_targets)
         counts = checked("draws", COUNT, draws), checked("particles", COUNT, particles), checked("seed", WHOLE, seed)
         self._check_target(x, out)
-        results = impute_draws(self._model, data := self._read(x, reading), *counts)
+        results = impute_draws(self._model, data := self._read(x, reading, self._own_targets), *counts)
         if out is None:
             return [result.like(x) for result in results]
         from ..data.io.writing import write_draws
 
         write_draws(results, Path(out))
         return counts[0] * len(data)
+
+    def predict(
+        self,
+        x: Any,
+        *,
+        target: Any = None,
+        quantiles: float | Sequence[float] = (),
+        above: float | Sequence[float] = (),
+        particles: int = PREDICT_PARTICLES,
+        out: File = None,
+        **reading: Unpack[Reading],
+    ) -> Any:
+        """Each row's own distribution of its targets, given its other cells. It is computed, so there is no seed.
+
+        A number `cost` gets the columns `cost_mean`, `cost_q0.99` and `cost_above_0`. Its mean is NaN, with a warning,
+        if its fitted tail has none. A category `line` gets its likeliest level as `line`, and `line_p_fire` and so on.
+
+        Args:
+            x: The rows. They may lack the targets, and what they hold for them is ignored.
+            target: A column, or a list of them. By default, those that the run was trained with.
+            quantiles: Levels between 0 and 1.
+            above: Values, for the chance of exceeding each.
+            particles: Importance samples for each row. A run with links needs none.
+            out: A file to write.
+            **reading: See `Run`.
+        """
+        schema, names = self.schema, checked("target", NAMES, () if target is None else target)
+        named = [locate_column(name, schema.columns, schema.features, schema.carried, "be a target") for name in names]
+        if not (targets := list(dict.fromkeys(named)) or self._own_targets):
+            raise ValueError("this run was trained without targets, so predict needs one: name it with --target")
+        for name, index in zip(names, named):
+            if index in schema.inputs:
+                raise ValueError(f"{name!r} is an input of this run, so the model has no distribution for it")
+        levels, values = (
+            list(dict.fromkeys(checked(name, kind, each) for each in np.ravel(given).tolist()))
+            for name, kind, given in (("a quantile", LEVEL, quantiles), ("above", NUMBER, above))
+        )
+        question = partial(predict, targets=targets, quantiles=levels, above=values)
+        return self._answer(question, x, out, reading, particles, optional=sorted({*targets, *self._own_targets}))
+
+    def probability(self, event: Mapping[Any, Any]) -> float:
+        """The chance that a new row meets a condition, in the form that `sample` takes as `given`.
+
+        It stays accurate however rare the event is. One exact value of a continuous column has chance 0.
+        """
+        return probability(self._model, event)
 
     def log_prob(self, x: Any, particles: int = PARTICLES, **reading: Unpack[Reading]) -> Any:
         """Each row's log probability over its observed cells: a density for numbers, and a mass for the rest.
@@ -178,7 +232,7 @@ class Run:
         """Each cell's surprise given the rest of its row, which is largest for the cell that is wrong.
 
         A surprise is −log of the chance of a value at least this extreme: 3 is one in 20, and 7 one in 1,000.
-        A missing cell gets NaN. Carried columns are left out, but for in a file.
+        A missing cell or an input gets NaN. Carried columns are left out, but for in a file.
         """
         return self._answer(explain, x, out, reading, particles)
 
@@ -189,15 +243,17 @@ class Run:
 
         Args:
             count: How many rows.
-            given: Values by column name, which every row will have. The other columns follow them. A condition
-                that is rarer than one training row gets a warning, and one with next to no support an error.
+            given: By column name, a value that every row will have, a range as a tuple (low, high) with None for an
+                open end, or a list of values. The other columns follow them. A run with inputs needs all of those. A
+                condition that is rarer than one training row gets a warning, and one with next to no support an error.
             seed: Another seed gives other rows.
             noise: False leaves out the likelihood's noise, as for viewing images.
             out: A file to write.
         """
         count, seed = checked("count", COUNT, count), checked("seed", WHOLE, seed)
         self._check_target(None, out)
-        if given is None or not len(given):
+        given = {} if given is None else given
+        if not (len(given) or self.schema.inputs):
             return self._deliver(sample(self._model, count, noise, seed), None, out)
         rows = self._record.data.training_rows
         return self._deliver(sample_given(self._model, count, given, rows, noise, seed), None, out)
@@ -255,6 +311,15 @@ class Run:
             self._cached_model = Model(self.vae, self.schema, self._trained.fitted)
         return self._cached_model
 
+    @property
+    def _own_targets(self) -> list[int]:
+        return self.schema.targets if self.schema.inputs else []
+
+    def _weighted(self, data: Dataset) -> Dataset:
+        """The rows with their weights, if they have the run's column of them."""
+        has_column = data.table is not None and self.config.weight in data.table.names
+        return with_roles(data, {"weight": self.config.weight}) if has_column else data
+
     def _check_finished(self) -> None:
         trained, anyway = (
             self._trained,
@@ -277,18 +342,33 @@ class Run:
         return None
 
     def _given_or_own(self, x: Any, reading: Reading) -> Dataset:
-        return self._record.read(None, reading.get("data_dir")) if x is None else self._read(x, reading)
+        data = self._record.read(None, reading.get("data_dir")) if x is None else self._read(x, reading)
+        return self._weighted(data)
 
-    def _read(self, x: Any, reading: Reading) -> Dataset:
+    def _read(self, x: Any, reading: Reading, optional: Sequence[int] = ()) -> Dataset:
         if unknown := reading.keys() - Reading.__annotations__.keys():
             raise TypeError(f"unknown argument {min(unknown)!r}")
         said = Config.parse({name: value for name, value in reading.items() if name != "data_dir"})
-        return read(x, self.schema, dialect=dialect_of(vars(self.config) | said), data_dir=reading.get("data_dir"))
+        return read(
+            x,
+            self.schema,
+            dialect=dialect_of(vars(self.config) | said),
+            data_dir=reading.get("data_dir"),
+            optional=optional,
+        )
 
-    def _answer(self, question: Callable[..., Result], x: Any, out: File, reading: Reading, *particles: int) -> Any:
+    def _answer(
+        self,
+        question: Callable[..., Result],
+        x: Any,
+        out: File,
+        reading: Reading,
+        *particles: int,
+        optional: Sequence[int] = (),
+    ) -> Any:
         counts = [checked("particles", COUNT, count) for count in particles]
         self._check_target(x, out)
-        return self._deliver(question(self._model, self._read(x, reading), *counts), x, out)
+        return self._deliver(question(self._model, self._read(x, reading, optional), *counts), x, out)
 
     def _check_target(self, x: Any, out: File) -> None:
         if out is not None:

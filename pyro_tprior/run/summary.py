@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..data.given import column_names
 from ..data.io.listing import listed
 from ..training.convergence import shortfall
 from .record import Record, Trained
@@ -26,6 +27,7 @@ def summarise(record: Record, trained: Trained, path: Path | None) -> str:
         "Data": f"{data.training_rows:,} training and {data.validation_rows:,} validation rows "
         f"of shape {tuple(schema.shape)}",
         **{kind.capitalize(): listed(names) for kind, names in by_kind.items()},
+        "Targets": listed([column_names(schema)[index] for index in schema.targets]) if schema.inputs else "",
         "Carried": listed(schema.carried),
         "Training": f"{len(trained.history)} epochs in {seconds:.1f} s of {record.step} steps on "
         f"{trained.device}; kept epoch {trained.best_epoch}, loss {kept['loss']:.5g}{df}",

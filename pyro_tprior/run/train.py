@@ -21,7 +21,7 @@ from ..training.defaults import read_for, resolve
 from ..training.devices import choose_device, threads
 from ..training.interrupts import leave
 from ..training.limits import check_memory
-from ..training.loop import Trainer
+from ..training.loop import OnEpoch, Trainer
 from ..training.modes import choose_mode, threads_for
 from ..training.options import Config, Options, listing
 from ..training.ranks import Ranks
@@ -50,6 +50,7 @@ def train(
     resume: bool = False,
     data_dir: str | os.PathLike | None = None,
     progress: bool = False,
+    on_epoch: OnEpoch | None = None,
     **options: Unpack[Options],
 ) -> Run:
     """Train a VAE by SVI. Options that are left out are chosen from the data.
@@ -60,6 +61,7 @@ def train(
         resume: Continue the run in `out`. A higher `epochs` extends it.
         data_dir: The folder that holds `omniglot/`.
         progress: Show a progress bar.
+        on_epoch: Called after each epoch with its row of the history, as a dict, to feed a tracker of your own.
         **options: The command line's options, listed below. `prior`, `likelihood`, `encoder` and
             `decoder` also take your own class or instance, and `vae` your own subclass of `VAE`.
 
@@ -107,7 +109,7 @@ def train(
             trainer.restore(*state)
         with vae.masking(dataset.survey.has_missing or bool(config.hide)):
             save = partial(target.write_state, folder.CHECKPOINT, record) if target else None
-            trainer.fit(save, progress and ranks.is_first)
+            trainer.fit(save, progress and ranks.is_first, on_epoch if ranks.is_first else None)
         trained = Trained(vae, trainer.progress.history, trainer.progress.best_epoch)
         failure = f"the loss stopped being finite in epoch {len(trained.history) + 1}" if trainer.diverged else None
         if ranks.is_first:

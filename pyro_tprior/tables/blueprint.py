@@ -9,7 +9,7 @@ from ..blueprint import Architecture, Blueprint
 from ..data import Dataset, Schema
 from ..families import PAPER_PRIORS
 from ..vae import VAE
-from .networks import ColumnDecoder, ColumnEncoder
+from .networks import ColumnDecoder, ColumnEncoder, ConditionalDecoder
 from .schema import TableSchema
 from .vae import TableVAE, extended
 
@@ -31,22 +31,24 @@ class TableBlueprint(Blueprint):
         is_amortized = given.get("df") == "amortized"
         if given.get("prior", "mvt-diag") in PAPER_PRIORS and "prior" not in own:
             # Under the importance-weighted bound a learned extra df stays low, which makes the far tails too heavy.
-            chosen |= {"extra_df": 4.0 * features, "elbo": "importance"}
+            chosen |= {"extra_df": 4.0 * (features - len(data.inputs)), "elbo": "importance"}
             if not (is_amortized or given.get("elbo") == "mean-field"):
                 chosen["components"] = 32 if len(data) >= _MANY_ROWS else 16
         return chosen
 
-    def tolerance(self, features: int, validation_rows: int) -> float:
-        return 0.005 * (2 + features)  # Tails are learned last, and hardly show in the loss.
+    def tolerance(self, schema: Schema, validation_rows: int) -> float:
+        return 0.005 * (2 + len(schema.targets))  # Tails are learned last, and hardly show in the loss.
 
     def vae_type(self, own: Mapping[str, Any]) -> type[VAE]:
         return extended(own.get("vae", VAE)) if own.keys() & {"vae", "encoder"} else TableVAE
 
     def likelihood_options(self, schema: Schema) -> dict[str, Any]:
-        return {"class_counts": schema.class_counts}
+        return {"class_counts": schema.class_counts, "inputs": list(map(schema.position, schema.inputs))}
 
     def encoder(self, schema: Schema, shape: Architecture, inputs: int, outputs: int) -> nn.Module:
         return ColumnEncoder(schema.numbers, schema.class_counts, shape.layers, shape.latent_dim, outputs, shape.bias)
 
     def decoder(self, schema: Schema, shape: Architecture, inputs: int, outputs: int) -> nn.Module:
+        if schema.inputs:
+            return ConditionalDecoder(inputs, shape.layers, schema.numbers, schema.class_counts, outputs, shape.bias)
         return ColumnDecoder(inputs, shape.layers, schema.numbers, outputs, shape.bias)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
@@ -19,13 +20,17 @@ class TableLikelihood(Likelihood):
     Args:
         features: The number of columns.
         class_counts: The number of classes of each category. The categories are the last columns.
+        inputs: The positions of the cells that the model is given, and does not score.
     """
 
+    is_input: Tensor
     starts: Tensor
     membership: Tensor
 
-    def __init__(self, features: int, class_counts: Sequence[int] = ()) -> None:
+    def __init__(self, features: int, class_counts: Sequence[int] = (), inputs: Sequence[int] = ()) -> None:
         super().__init__(features)
+        self.has_inputs = bool(inputs)
+        self.register_buffer("is_input", torch.tensor(np.isin(range(features), inputs)), persistent=False)
         self.class_counts, self.numbers = list(class_counts), features - len(class_counts)
         counts = torch.tensor(self.class_counts, dtype=torch.long)
         membership = torch.eye(len(counts)).repeat_interleave(counts, 0, output_size=sum(class_counts))
@@ -47,8 +52,8 @@ class TableLikelihood(Likelihood):
 class ColumnLikelihood(TableLikelihood):
     """The noise without links. The inputs are the numbers' locations, their log scales, and every class's logit."""
 
-    def __init__(self, features: int, class_counts: Sequence[int] = ()) -> None:
-        super().__init__(features, class_counts)
+    def __init__(self, features: int, class_counts: Sequence[int] = (), inputs: Sequence[int] = ()) -> None:
+        super().__init__(features, class_counts, inputs)
         self.bend = BoundedParam("x.bend", torch.full((self.numbers,), 5.0), 2.0, 10.0)
         self.lightness = BoundedParam("x.lightness", torch.full((self.numbers,), 0.7), 0.02, 2.0)
 

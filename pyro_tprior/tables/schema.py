@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..batch import Batch
 from ..data import Dataset, Schema
+from ..data.axis import Axis
 from ..data.schema import as_tensor, fitting_columns
 from .kinds import KINDS, Column, Kind
 
@@ -62,6 +63,22 @@ class TableSchema(Schema):
     def kind(self, index: int) -> str:
         return self.kinds[index]["kind"]
 
+    def position(self, index: int) -> int:
+        return int(np.flatnonzero(self.order == index)[0])
+
+    def axis(self, index: int) -> Axis:
+        kind, place = self._places[index]
+        return kind.axis(place)
+
+    def outcomes(self, index: int) -> list[str]:
+        from ..data.io.levels import PLACEHOLDER
+
+        return self.levels[(self.columns or [])[index]] + [PLACEHOLDER] * bool(self.kinds[index].get("unnamed"))
+
+    def chances(self, index: int, class_probs: Tensor) -> Tensor:
+        kind, place = self._places[index]
+        return kind.chances(place, class_probs)
+
     def is_whole(self, index: int) -> bool:
         kind, place = self._places[index]
         return kind.is_whole(place)
@@ -76,11 +93,11 @@ class TableSchema(Schema):
     def encode(self, raw: np.ndarray, device: torch.device) -> tuple[Batch, np.ndarray]:
         values, dtype = as_tensor(raw).double().t(), torch.get_default_dtype()
         parts, log_jacobian = values.new_zeros(3, *values.shape, dtype=dtype), values.new_zeros(len(raw))
-        has_intervals = False
+        has_intervals, is_input = False, torch.from_numpy(np.isin(np.arange(self.features), self.inputs))[:, None]
         for kind, columns in self.groups:
             encoded, missing = kind.encode(own := values[columns]), own.isnan()
             parts[0, columns] = encoded.cells.masked_fill(missing, math.nan).to(dtype)
-            log_jacobian += encoded.log_jacobian.masked_fill(missing, 0.0).sum(0)
+            log_jacobian += encoded.log_jacobian.masked_fill(missing | is_input[columns], 0.0).sum(0)
             if encoded.below is not None and encoded.above is not None:
                 parts[1:, columns], has_intervals = torch.stack([encoded.below, encoded.above]).to(dtype), True
         batch = Batch(parts[0, self.order], *(parts[1:, self.scored_columns] if has_intervals else ()))
@@ -88,12 +105,14 @@ class TableSchema(Schema):
 
     def decode(self, scaled: Tensor, drawn: bool = False, named: bool = False) -> np.ndarray:
         cells = self.in_column_order(scaled.cpu().numpy())
-        return self._by_kind(cells, lambda kind, own: kind.decode(own, drawn, named))
+        values = self._by_kind(np.nan_to_num(cells), lambda kind, own: kind.decode(own, drawn, named))
+        values[:, self.inputs] = np.nan  # The model has no distribution for them.
+        return values
 
     def snap(self, position: int, scores: Tensor) -> tuple[Tensor, Tensor | None]:
         kind, place = self._places[self.order[position]]
-        cells, _, below, above = kind.snap(place, scores.cpu().double().t())
-        return cells.t().to(scores), None if below is None or above is None else (below + above).t().to(scores)
+        cells, width = kind.snap(place, scores.cpu().double().t())
+        return cells.t().to(scores), None if width is None else width.t().to(scores)
 
     def in_column_order(self, cells: np.ndarray) -> np.ndarray:
         return cells[..., np.argsort(self.order)]
@@ -103,6 +122,12 @@ class TableSchema(Schema):
 
     def marginal_surprise(self, raw: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(raw), 0.0, self._by_kind(raw, lambda kind, values: kind.marginal_surprise(values)))
+
+    def log_units(self, raw: np.ndarray) -> np.ndarray:
+        return self._by_kind(raw, lambda kind, values: kind.log_units(values)).sum(1)
+
+    def pattern_range(self, raw: np.ndarray, limits: Callable[[Tensor], tuple[Tensor, Tensor]]) -> None:
+        return None
 
     def log_margins(self, batch: Batch) -> Tensor:
         scores = batch.cells[:, : self.numbers]

@@ -1,5 +1,6 @@
 """The table model's VAE."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -23,8 +24,18 @@ class TableVAE(VAE):
     predictive = TablePredictive
     always_masks = True  # A constant is a cell that is always missing.
 
+    def model(self, x: Batch | Tensor) -> None:
+        """z ~ p(z), then the targets ~ p(x | z, inputs)"""
+        with self.rows(cells := self.cells(x)):
+            z = pyro.sample(self.latent.name, self.prior())
+            inputs = [cells.masked_fill(~self.likelihood.is_input, math.nan)] if self.likelihood.has_inputs else []
+            self.observe(self.decoder(z, *inputs), x)
+
     def argument(self, batch: Batch) -> Any:
         return batch
+
+    def scored(self, cells: Tensor) -> Tensor:
+        return ~(cells.isnan() | self.likelihood.is_input)
 
     def batch(self, x: Batch | Tensor) -> Batch:
         if isinstance(x, Batch):
@@ -40,9 +51,8 @@ class TableVAE(VAE):
 
     def observe(self, inputs: Tensor, x: Batch | Tensor) -> None:
         batch = self.batch(x)
-        missing = batch.cells.isnan()
-        cells = self.likelihood(inputs, batch.below, batch.above).mask(~missing)
-        pyro.sample("x", cells.to_event(1), obs=batch.cells.masked_fill(missing, 0.0))
+        cells = self.likelihood(inputs, batch.below, batch.above).mask(self.scored(batch.cells))
+        pyro.sample("x", cells.to_event(1), obs=batch.cells.nan_to_num(0.0))
 
 
 class _ExtendedTableVAE(TableVAE):

@@ -23,7 +23,7 @@ class Rows:
     """
 
     def __init__(self, data: Dataset, schema: Schema, device: torch.device) -> None:
-        self.values, self.schema, self.device = data.values, schema, device
+        self.data, self.values, self.schema, self.device = data, data.values, schema, device
         self.scale = schema.scaler(device)
         self.scaled: Batch | None = None
         self.raw: Tensor | None = None

@@ -4,7 +4,6 @@ import inspect
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,11 +23,12 @@ from ..tables.links.blueprint import links_pay
 from ..vae import VAE
 from .options import Config, declared_kinds, dialect_of, flag
 from .parts import Parts, blueprint_for, family_type, likelihood_type
+from .roles import with_inputs, with_roles
 
 _HIDE_MAX_FEATURES, _SMALL_IMAGE_PIXELS = 1000, 64 * 64
 _LARGE_ROWS = 20_000
 _VALIDATION_MAX_ROWS, _VALIDATION_MIN_ROWS = 10_000, 20
-_MIN_GROUPS, _VALIDATION_UNITS, _VALIDATION_MAX_SHARE = 5, 50, 0.25
+_VALIDATION_UNITS, _VALIDATION_MAX_SHARE = 50, 0.25
 
 
 Given = Mapping[str, Any]
@@ -61,23 +61,16 @@ def read_for(given: Given, parts: Parts, data: Any, data_dir: str | os.PathLike 
             "part of your own gives the model that takes one scaled number for each column"
         )
     dataset = read(data, declared=declared, categories=categories, dialect=dialect_of(given), data_dir=data_dir)
-    return without_rare_levels(grouped(dataset, given.get("group")))
-
-
-def grouped(data: Dataset, group: str | None) -> Dataset:
-    """The data, with the groups that a column names."""
-    if group is None or data.groups is not None:
-        return data
-    from ..data.features import group_codes
-
-    if (count := (groups := group_codes(data, group)).max() + 1) < _MIN_GROUPS:
-        raise ValueError(f"--group needs at least {_MIN_GROUPS} groups, to hold some out, and {group!r} has {count}")
-    return replace(data, groups=groups)
+    return with_inputs(without_rare_levels(with_roles(dataset, given)), given)
 
 
 def resolve(given: Given, data: Dataset, parts: Parts) -> Config:
     choose = _Chooser(given)
     likelihood = _choose_likelihood(choose, data, parts)
+    if data.inputs and (
+        choose["likelihood"] != "columns" or "decoder" in parts or parts.get("vae", VAE).model is not VAE.model
+    ):
+        raise ValueError("--target and --input need the table model, with its own likelihood, decoder and model")
     _choose_links(choose, data, parts)
     blueprint = blueprint_for(choose)
     choose.preferred = blueprint.defaults(data, given, parts)
@@ -109,7 +102,7 @@ def _choose_likelihood(choose: _Chooser, data: Dataset, parts: Parts) -> Likelih
     in_bytes = (whole and low >= 0 and high <= 255) or is_deep(data)
     bright = data.from_images or DIMMEST_BYTE <= high <= 255
     looks_like_pixels = (unit or (in_bytes and bright)) if picture else (unit and whole)
-    is_table = data.columns or not (picture or looks_like_pixels or data.name in BUILT_IN)
+    is_table = data.columns or data.inputs or not (picture or looks_like_pixels or data.name in BUILT_IN)
     if _names_columns(choose) or (is_table and _may_model_columns(choose, parts)):
         pair = choose.default("likelihood", "columns"), choose.default("scaling", "margins")
         if pair != ("columns", "margins") or _asks_for_images(choose):
@@ -180,7 +173,7 @@ def _choose_prior(choose: _Chooser, parts: Parts, likelihood: Likelihood) -> Non
 
 
 def _choose_schedule(choose: _Chooser, data: Dataset, blueprint: Blueprint) -> None:
-    rows, conv = len(data) - len(data.survey.empty_rows), choose["network"] == "conv"
+    rows, conv = len(data.split(0, 0, by_unit=False).training), choose["network"] == "conv"
     if rows < 1:
         raise ValueError(f"every cell of {data.name} is missing")
     share = min(0.05 if conv else 0.1, _VALIDATION_MAX_ROWS / rows) if rows >= _VALIDATION_MIN_ROWS else 0.0
@@ -191,11 +184,7 @@ def _choose_schedule(choose: _Chooser, data: Dataset, blueprint: Blueprint) -> N
         raise ValueError(f"--validation {choose['validation']:g} leaves none of the {rows} row(s) to train on")
     batch_size = choose.default("batch_size", 64 if conv or rows < 2000 else 128 if rows < _LARGE_ROWS else 256)
     batches = math.ceil(training_rows / batch_size)
-    steps = (
-        (0.3 if _has_large_images(data) else 0.6) * rows + 1000
-        if conv
-        else blueprint.steps(rows, data.values.shape[1], batches)
-    )
+    steps = (0.3 if _has_large_images(data) else 0.6) * rows + 1000 if conv else blueprint.steps(data, rows, batches)
     # A low --epochs does not shorten the schedule, so that added epochs continue the same run.
     usual = min(500, max(3, round(min(steps, 100_000) / batches)))
     choose.default("decay", max(usual, choose.default("epochs", usual)))
@@ -206,6 +195,7 @@ def _choose_schedule(choose: _Chooser, data: Dataset, blueprint: Blueprint) -> N
     lr = choose.default("lr", 2e-2 if narrow_linear else 2e-3 if conv else blueprint.lr)
     choose.default("shape_lr", blueprint.shape_lr_gain * lr)
     choose.default("optimizer", "adam")
+    choose.default("average", 0.0)
     choose.default("weight_decay", 0.0)
     choose.default_if(choose["links"], "dropout", None, "without links")
     choose.default("clip_norm", 100.0 + data.values.shape[1] / 10)

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from ..data.dataset import Split
 from ..distributions.noise import ONE_AT_A_TIME, seed_noise, seeded
 from ..vae import VAE
+from .averaging import Average
 from .batches import Rows
 from .checkpoint_timer import CheckpointTimer
 from .devices import threads
@@ -34,6 +35,7 @@ _BLOCK_STEPS = 16
 _LONG_EPOCH_SECONDS = 60
 
 Save = Callable[[dict[str, Tensor], dict[str, Any]], None]
+OnEpoch = Callable[[dict[str, float]], Any]
 
 
 @dataclass
@@ -50,16 +52,17 @@ class Progress:
 class Trainer:
     def __init__(self, vae: VAE, config: Config, mode: str, rows: Rows, split: Split, ranks: Ranks) -> None:
         self.vae, self.config, self.rows, self.ranks = vae, config, rows, ranks
-        self.training_rows, self.validation_rows = split
+        self.training_rows, self.validation_rows = split.training, rows.data.by_weight(split.validation, 3)
         self.batches = math.ceil(len(self.training_rows) / config.batch_size)
         vae.train()
         ranks.copy_first(vae.state_dict().values())
         self.optimizer = JointAdam(vae, config, ranks)
         self.stepper = Stepper(vae, config, mode, self.optimizer, rows, ranks)
         self.sums = torch.zeros_like(self.stepper.elbo.sums)
+        self.average = Average(self.optimizer.names, self.optimizer.weights, config.average)
         self.best = {name: tensor.clone() for name, tensor in vae.state_dict().items()}
         self.progress = Progress(planned_epochs=config.epochs)
-        self.tolerance = blueprint_for(config).tolerance(rows.schema.features, len(self.validation_rows))
+        self.tolerance = blueprint_for(config).tolerance(rows.schema, len(split.validation))
         self.final_rate = blueprint_for(config).final_rate
         self.diverged = False
         self.signal = 0
@@ -69,6 +72,7 @@ class Trainer:
     def tensors(self) -> dict[str, Tensor]:
         """Everything that training changes, as the live tensors."""
         groups = {"last": self.vae.state_dict(), "best": self.best, "adam": self.optimizer.tensors()}
+        groups["average"] = self.average.means
         named = {f"{group}.{name}": tensor for group, each in groups.items() for name, tensor in each.items()}
         return named | {"sums": self.sums}
 
@@ -83,7 +87,7 @@ class Trainer:
             self.progress.patient_since = len(self.progress.history)
         self.progress.planned_epochs = self.config.epochs
 
-    def fit(self, save: Save | None = None, show_progress: bool = False) -> None:
+    def fit(self, save: Save | None = None, show_progress: bool = False, on_epoch: OnEpoch | None = None) -> None:
         """Train until done, diverged or signalled, and leave the best weights in the VAE."""
         bar = tqdm(
             total=self.config.epochs * self.batches,
@@ -96,20 +100,24 @@ class Trainer:
             smoothing=0.05,
         )
         with bar, threads(threads_for(self.vae, self.config)), Interrupts(save is not None) as interrupts:
+            go_on = partial(self._between_blocks, bar, save, interrupts)
             while not self._is_done():
-                self._take_turn(partial(self._between_blocks, bar, save, interrupts))
+                done = len(self.progress.history)
+                self._take_turn(go_on, one_epoch=on_epoch is not None)
+                for row in self.progress.history[done:] if on_epoch else ():
+                    on_epoch(dict(row))  # type: ignore[misc]
             if save and not self.diverged:
                 self._save(save)
         self.vae.load_state_dict(self.best)
         self.vae.eval().zero_grad()
 
-    def _take_turn(self, go_on: Callable[[int], bool]) -> None:
+    def _take_turn(self, go_on: Callable[[int], bool], one_epoch: bool) -> None:
         """Train until done, or until another thread wants to run a model."""
         with seeded(self.rows.device), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Encountered NaN")
             self.vae.publish()  # The last turn may have pointed the param store at another model.
             self.epoch(go_on)
-            while not (self._is_done() or ONE_AT_A_TIME.is_wanted):
+            while not (one_epoch or self._is_done() or ONE_AT_A_TIME.is_wanted):
                 self.epoch(go_on)
 
     def _is_done(self) -> bool:
@@ -124,7 +132,8 @@ class Trainer:
         """Train to the end of the epoch under way. After each block of steps, `go_on` may stop it early."""
         config, progress, epoch = self.config, self.progress, len(self.progress.history)
         if self._order is None:
-            self._order = self.rows.index(np.random.default_rng([config.seed, epoch]).permutation(self.training_rows))
+            shuffled = np.random.default_rng([config.seed, epoch]).permutation(self.training_rows)
+            self._order = self.rows.index(self.rows.data.by_weight(shuffled, seed=[config.seed, epoch, 1]))
         order = self._order
         kl_weight = config.kl_weight * min(1.0, (epoch + 1) / (config.warmup + 1))
         self.stepper.kl_weight.fill_(kl_weight)
@@ -133,7 +142,8 @@ class Trainer:
         while len(progress.history) == epoch and not self.diverged:
             steps = self._block(order, epoch)
             if progress.step == self.batches:
-                self._close_epoch(kl_weight)
+                with self.average.in_place():
+                    self._close_epoch(kl_weight)
             if not go_on(steps):
                 return
 
@@ -174,6 +184,7 @@ class Trainer:
         self.stepper.elbo.sums.zero_()
         if steps.stop == self.batches and self.sums.is_cuda:
             torch.cuda.synchronize()  # So that the epoch's time includes the work still queued.
+        self.average.update(len(steps), epoch * self.batches + progress.step)
         progress.step = steps.stop
         progress.seconds += time.perf_counter() - start
         return len(steps)

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from functools import partial
 
 import numpy as np
 import pyro
@@ -18,6 +19,7 @@ from .options import Config
 from .ranks import Ranks
 
 _VALIDATION_MIN_DRAWS = 1000
+_WIDENING_STEP, _WIDENED_UP_TO = 0.0625, 1500
 
 
 @torch.no_grad()
@@ -36,7 +38,23 @@ def median_df(vae: VAE, rows: Rows, training_rows: np.ndarray) -> dict[str, floa
 
 @torch.no_grad()
 def validation_loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.ndarray, ranks: Ranks) -> float:
-    """−ELBO a row, with the same noise every epoch, so that a change is the model's."""
+    """−ELBO a row, with the same noise every epoch, so that a change is the model's.
+
+    A model of few rows misses them by less than it misses new ones. So if its noise can be widened, that moves a
+    step toward what these rows ask for.
+    """
+    loss = partial(_loss, vae, config, rows, validation_rows, ranks)
+    if (widening := vae.widening) is None or len(validation_rows) > _WIDENED_UP_TO:
+        return loss()
+    losses, start = {}, float(widening)
+    for value in {max(0.0, start + step) for step in (-_WIDENING_STEP, 0, _WIDENING_STEP)}:
+        widening.fill_(value)
+        losses[value] = loss()
+    widening.fill_(best := min(sorted(losses), key=losses.__getitem__))
+    return losses[best]
+
+
+def _loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.ndarray, ranks: Ranks) -> float:
     own = ranks.share(rows.index(validation_rows))
     draws = min(16, math.ceil(_VALIDATION_MIN_DRAWS / len(validation_rows)))
     draws = max(draws, config.particles) if config.elbo == "importance" else draws

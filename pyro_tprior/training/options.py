@@ -36,6 +36,8 @@ WHOLE = Values("a whole number, 0 or more", "N", [click.IntRange(0, 2**63 - 1)])
 POSITIVE = Values("a number above 0", "X", [click.FloatRange(0, min_open=True)])
 NOT_NEGATIVE = Values("a number, 0 or more", "X", [click.FloatRange(0)])
 FRACTION = Values("a fraction from 0 to below 1", "X", [click.FloatRange(0, 1, max_open=True)])
+LEVEL = Values("a number between 0 and 1", "X", [click.FloatRange(0, 1, min_open=True, max_open=True)])
+NUMBER = Values("a number", "X", [click.FLOAT])
 FLAG = Values("True or False", "", [click.BOOL])
 NAMES = Values("column names", "COLUMN", [])
 COLUMN = Values("a column's name", "COLUMN", [click.types.convert_type(str.strip)])
@@ -70,6 +72,9 @@ class Config:
     columns: dict[str, str] | None = _option(
         KINDS, "A column's kind, where the inferred one is wrong: number, integer, category or carry."
     )
+    target: list[str] | None = _option(NAMES, "A column to learn given the others, which are then inputs.")
+    input: list[str] | None = _option(NAMES, "A column that the model is given, while it learns the others.")
+    weight: str | None = _option(COLUMN, "A column that says how many times each row counts.")
     group: str | None = _option(COLUMN, "A column that says which rows belong together, such as a patient's number.")
     epochs: int = _option(COUNT, "The most epochs to train for.")
     seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
@@ -109,6 +114,7 @@ class Config:
     jitter: float | None = _option(FRACTION, "How far training images are shifted and stretched at random.")
     dropout: float | None = _option(FRACTION, "Under links, the share of the decoder's units that a step drops.")
     weight_decay: float = _option(NOT_NEGATIVE, "How fast the decoder's dense layers shrink, as in AdamW.")
+    average: float = _option(FRACTION, "Keep the mean of the weights over about this last share of the steps.")
     batch_size: int = _option(COUNT, "Rows a step, over all processes.")
     optimizer: str = _option(_one_of("adam", "muon"), "muon takes orthogonal steps in the decoder's dense layers.")
     lr: float = _option(POSITIVE, "The learning rate.")
@@ -125,6 +131,8 @@ class Config:
         """The options that were given, checked and in their standard form."""
         kinds = {option.name: option.metadata["kind"] for option in fields(cls)}
         for name in options.keys() - kinds.keys():
+            if name in ("sample_weight", "weights"):
+                raise TypeError(f"unknown option {name!r}: put the weights in a column, and name it with weight=")
             close = difflib.get_close_matches(name, kinds, 1)
             raise TypeError(f"unknown option {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
         return {name: checked(flag(name), kinds[name], value) for name, value in options.items() if value is not None}
@@ -139,6 +147,9 @@ class Options(TypedDict, total=False):
     prior: str | nn.Module | type[nn.Module]
     exclude: str | Sequence[Any]
     columns: Mapping[Any, Literal["number", "integer", "category", "carry"]]
+    target: str | int | Sequence[Any]
+    input: str | int | Sequence[Any]
+    weight: str
     group: str
     epochs: int
     seed: int
@@ -169,6 +180,7 @@ class Options(TypedDict, total=False):
     jitter: float
     dropout: float
     weight_decay: float
+    average: float
     batch_size: int
     optimizer: Literal["adam", "muon"]
     lr: float
@@ -186,7 +198,7 @@ class Options(TypedDict, total=False):
 
 def declared_kinds(options: Mapping[str, Any]) -> dict[str, str]:
     """The kinds that the user gave, by column."""
-    carried = [*(options.get("exclude") or ()), *filter(None, [options.get("group")])]
+    carried = [*(options.get("exclude") or ()), *filter(None, [options.get("group"), options.get("weight")])]
     return (options.get("columns") or {}) | dict.fromkeys(carried, "carry")
 
 

@@ -1,7 +1,7 @@
-"""`anomaly_score`: how unusual each row is.
+"""`anomaly_score`: how unusual each row is, by its distance from the training rows and by the model's surprise.
 
-The score is a row's distance from the training rows. To that is added the VAE's surprise at how its cells go
-together, where that is unusually large. It finds rows that break a pattern too fine for distances to see.
+The distance wins where the training rows hold anomalies, which the model learns like any other rows. The model wins
+where they are clean, and on rows that break a pattern too fine for distances to see.
 """
 
 from dataclasses import replace
@@ -16,50 +16,61 @@ from ..data.io.result import Result
 from ..inference import distances
 from ..inference.distances import Distances
 from ..inference.fitted import Detector
+from .explain import explain
+from .impute import impute
 from .model import Block, Model
-from .sample import sample
+from .sample import for_inputs_of
 
 _PARTICLES, _PIXEL_PARTICLES = 16, 2
 _USUAL_CELLS, _USUAL_MIN_ROWS, _USUAL_MAX_ROWS = 2**19, 100, 1000
+_MIN_HELD_OUT = 20
 _SCORE_STEP = 0.01
 _PATTERN_FROM = 1.0  # In interquartile ranges above the median.
 
 
 def anomaly_score(model: Model, data: Dataset) -> Result:
-    return Result(terms(model, data).sum(1, keepdims=True), ["anomaly_score"], (), data)
-
-
-def terms(model: Model, data: Dataset) -> np.ndarray:
-    """Each row's distance and its pattern term, whose sum is its anomaly score."""
     if (detector := model.fitted.detector) is None:
         # A run that was cut off, or migrated, has no detector. Rows drawn from its model stand for the training rows.
-        drawn = sample(model, distances.reference_rows(model.schema.features)).values
-        detector, _ = fit(model, replace(data, values=drawn, table=None, groups=None), None)
+        drawn = for_inputs_of(model, data.spaced_rows(), distances.reference_rows(model.schema.features))
+        detector, _ = fit(model, replace(data, values=drawn, table=None, groups=None, weights=None), None)
         model.fitted = replace(model.fitted, detector=detector)
-    pattern = _pattern(_surprises(model, data, detector.range), detector)
-    return np.stack([_distances(model, data, detector), pattern], 1)
+    scores = _joined(model, data, detector, _surprises(model, data, detector.range))
+    return Result(scores[:, None], ["anomaly_score"], (), data)
 
 
 def fit(model: Model, training: Dataset, validation: Dataset | None) -> tuple[Detector, Tensor]:
     """The detector, and the sorted scores of the validation rows."""
     schema = model.schema
-    units, rows = torch.from_numpy(training.units), schema.as_numbers(training.values)
     with model.evaluating():
-        stiff = Distances.fit(rows, units, schema.level_counts)
+        stiff = Distances.fit(schema.as_numbers(training.values), torch.from_numpy(training.units), schema.level_counts)
     count = min(len(training), _USUAL_MAX_ROWS, max(_USUAL_MIN_ROWS, _USUAL_CELLS // schema.features))
     few = training.evenly_spaced(count)
-    x = schema.encode(few.values, torch.device("cpu"))[0].cells[:, : schema.numbers].nan_to_num(0.0)
-    ends = x.new_tensor([[0.0], [1.0]]).repeat(1, schema.numbers)
-    ends = ends if schema.pixels else torch.stack(distances.limits(x, torch.from_numpy(few.units)))
-    detector = Detector(stiff, ends, distances.usual(torch.from_numpy(_surprises(model, few, ends))))
-    scores = np.empty(0)
-    if validation:
-        surprises = _surprises(model, validation, ends)
-        # Training rows fit better than new ones will, so the median is that of the held-out rows.
-        detector.usual[0] = torch.from_numpy(surprises).nanquantile(0.5)
-        scores = _distances(model, validation, detector) + _pattern(surprises, detector)
+    ends = schema.pattern_range(few.values, lambda cells: distances.limits(cells, torch.from_numpy(few.units)))
+    surprises = _surprises(model, validation, ends) if validation else np.empty(0)
+    # Training rows fit better than new ones will, so the held-out rows say what is usual if there are enough.
+    usual = surprises if len(surprises) >= _MIN_HELD_OUT else _surprises(model, few, ends)
+    detector = Detector(stiff, ends, distances.usual(torch.from_numpy(usual)))
+    scores = _joined(model, validation, detector, surprises) if validation else surprises
     # They are rounded up, or in a narrow table each would give its row away.
     return detector, torch.from_numpy(np.ceil(np.sort(scores) / _SCORE_STEP) * _SCORE_STEP)
+
+
+def terms(model: Model, data: Dataset, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's distance and surprise, both in interquartile ranges above their medians."""
+    return _distances(model, data, detector), _standard(_surprises(model, data, detector.range), detector)
+
+
+def _joined(model: Model, data: Dataset, detector: Detector, surprises: np.ndarray) -> np.ndarray:
+    surprises = _standard(surprises, detector)
+    if model.schema.inputs:  # Odd inputs are no fault of the targets.
+        return surprises
+    far = _distances(model, data, detector)
+    return np.maximum(far, surprises) if detector.range is None else far + (surprises - _PATTERN_FROM).clip(0)
+
+
+def _standard(surprises: np.ndarray, detector: Detector) -> np.ndarray:
+    median, spread = detector.usual.tolist()
+    return np.nan_to_num((surprises - median) / spread)
 
 
 def _distances(model: Model, data: Dataset, detector: Detector) -> np.ndarray:
@@ -68,7 +79,26 @@ def _distances(model: Model, data: Dataset, detector: Detector) -> np.ndarray:
     return spool(detector.distances.score(schema.as_numbers(raw)).numpy() for _, raw in blocks)
 
 
-def _surprises(model: Model, data: Dataset, ends: Tensor) -> np.ndarray:
+def _surprises(model: Model, data: Dataset, ends: Tensor | None) -> np.ndarray:
+    """The model's own measure of each row, or NaN for one with nothing to judge."""
+    if ends is not None:
+        return _patterns(model, data, ends)
+    if model.schema.inputs:
+        totals = np.nansum(explain(model, data, _PARTICLES).values, 1)
+    else:
+
+        def improbability(block: Block) -> np.ndarray:
+            log_prob = model.log_density(block.batch, _PARTICLES).cpu().numpy() + block.log_jacobian
+            return -(log_prob + block.schema.log_units(block.raw))
+
+        # A gap takes its likeliest value, since rows with other cells would have densities in other units.
+        filled = replace(data, values=impute(model, data, _PARTICLES).values) if data.survey.has_missing else data
+        totals = model.map(filled, _PARTICLES, improbability)
+    empty = (np.isnan(raw[:, model.schema.targets]).all(1) for _, raw in chunks(data.values))
+    return np.where(np.concatenate(list(empty)), np.nan, totals)
+
+
+def _patterns(model: Model, data: Dataset, ends: Tensor) -> np.ndarray:
     """How much less likely each row's cells are together than apart.
 
     Numbers are held to their range in training, since the distances already rise as one moves further out.
@@ -88,8 +118,3 @@ def _surprises(model: Model, data: Dataset, ends: Tensor) -> np.ndarray:
         return per_row.masked_fill(observed == 0, torch.nan).double().cpu().numpy()
 
     return model.map(data, particles, surprise)
-
-
-def _pattern(surprises: np.ndarray, detector: Detector) -> np.ndarray:
-    median, spread = detector.usual.tolist()
-    return np.nan_to_num((surprises - median) / spread - _PATTERN_FROM).clip(0)

@@ -13,8 +13,9 @@ from ..data.given import column_names
 from ..data.io.listing import listed
 from ..inference.segments import Misfit, worst_segment
 from ..inference.two_sample import DETECTION_ROWS, copying, detection, with_gaps_of
+from .calibration import Calibration, calibration
 from .model import Model
-from .sample import sample
+from .sample import for_inputs_of, sample
 
 _MAX_CELLS, _MAX_ROWS, MIN_ROWS = 2**22, 50_000, 20
 _PAIR_COLUMNS = 40
@@ -36,6 +37,7 @@ class Check:
         copying: How much nearer the samples lie to training rows than to held-out ones, from 0.5 for no nearer to
             1 for copies. It is None where the training rows could not be found.
         level_names: Each category's levels, by its name.
+        calibration: On a run with targets, how the predictions for the first six hold, by name.
     """
 
     real: np.ndarray = field(repr=False)
@@ -45,6 +47,7 @@ class Check:
     detection: float | None = None
     copying: float | None = None
     level_names: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    calibration: dict[str, Calibration] = field(default_factory=dict, repr=False)
 
     @cached_property
     def columns(self) -> Any:
@@ -132,8 +135,9 @@ class Check:
         return 0.01 if len(self.real) >= 2500 else 0.05
 
     def observed(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """One column's real cells, less its gaps, and its sampled ones."""
-        return self.real[~np.isnan(self.real[:, index]), index], self.samples[:, index]
+        """One column's real cells and its sampled ones, less their gaps."""
+        real, samples = (rows[~np.isnan(rows[:, index]), index] for rows in (self.real, self.samples))
+        return (real, samples) if len(samples) else (real, real)
 
     def __str__(self) -> str:
         shown = self.columns.sort_values("distance", ascending=False, kind="stable")[:10]
@@ -158,6 +162,13 @@ class Check:
         if far := {name: f"{size:.3g}" for name, size in self.overshoot.items() if size > _FAR_RANGES}:
             lines.append(
                 f"Reach:     samples go far past what the real rows support, by this many ranges: {listed(far)}"
+            )
+        for name, (levels, passed, expected, actual) in self.calibration.items():
+            tail = ", ".join(
+                f"{level:.0%} by {share:.1%}" for level, share in zip(levels, passed) if level in (0.5, 0.9, 0.99)
+            )
+            lines.append(
+                f"Predicted: {name!r} {expected.mean():.4g} against {actual.mean():.4g}; quantiles passed: {tail}"
             )
         if self.detection is not None:
             lines.append(f"Detection: AUC {self.detection:.3f} (0.5: samples pass for real rows; 1: none does)")
@@ -213,7 +224,7 @@ class Check:
 
         tables = [rows[:, :_PAIR_COLUMNS].copy() for rows in (self.real, with_gaps_of(self.real, self.samples))]
         for index in self.levels.keys() & range(_PAIR_COLUMNS):
-            commonest = np.bincount(self.samples[:, index].astype(int)).argmax()
+            commonest = np.bincount(self.observed(index)[1].astype(int), minlength=1).argmax()
             for rows in tables:
                 rows[:, index] = rows[:, index] == commonest
         ranks = [(pd.DataFrame(rows).rank().to_numpy(), (~np.isnan(rows)).sum(0)) for rows in tables]
@@ -224,7 +235,7 @@ def check(model: Model, data: Dataset, own: tuple[Dataset, Split] | None) -> Che
     """The whole check. `own` is the training data with its split, if it could be found."""
     result = side_by_side(model, data)
     result.detection = detection(result.real, result.samples, result.levels)
-    if own:
+    if own and not model.schema.inputs:
         training, held_out = (model.schema.as_numbers(own[0].values[np.sort(rows[:_MAX_ROWS])]) for rows in own[1])
         result.copying = copying(result.samples, training.numpy(), held_out.numpy(), result.levels)
     return result
@@ -235,9 +246,27 @@ def side_by_side(model: Model, data: Dataset) -> Check:
     if len(data) < MIN_ROWS:
         raise ValueError(f"a check needs at least {MIN_ROWS} real rows, and {data.name} has {len(data)}")
     schema, most = model.schema, max(200, min(_MAX_ROWS, _MAX_CELLS // model.schema.features))
-    real = schema.check(data).as_numbers(data.values[np.sort(np.random.default_rng(0).permutation(len(data))[:most])])
-    samples = schema.as_numbers(sample(model, min(most, 5 * len(real) + 1000)).values)
-    return Check(real.numpy(), samples.numpy(), column_names(schema), schema.level_counts, level_names=schema.levels)
+    rows = np.random.default_rng(0).permutation(len(data))
+    if data.weights is not None:  # Rows are left out and never repeated, or a classifier would know the repeats.
+        lots = np.random.default_rng(1).random(len(rows)) * np.quantile(data.weights[data.weights > 0], 0.98)
+        rows = rows[lots < data.weights[rows]]
+    rows = rows[: most * (1 + bool(schema.inputs))]
+    count = min(most, 5 * len(rows) + 1000)
+    if schema.inputs:  # The samples take the inputs of other rows, for the same reason.
+        rows, others = np.array_split(rows, 2)
+        drawn = for_inputs_of(model, data.values[np.sort(others)], min(most, len(others)))
+    else:
+        drawn = sample(model, count).values
+    real, samples = schema.check(data).as_numbers(data.values[np.sort(rows)]), schema.as_numbers(drawn)
+    found = calibration(model, data.subset(rows)) if schema.inputs else {}
+    return Check(
+        real.numpy(),
+        samples.numpy(),
+        column_names(schema),
+        schema.level_counts,
+        level_names=schema.levels,
+        calibration=found,
+    )
 
 
 def _distance(real: np.ndarray, samples: np.ndarray, is_category: bool) -> float:

@@ -21,7 +21,7 @@ def impute(model: Model, data: Dataset, particles: int) -> Result:
         are_flags = schema.pixels and not schema.image_shape
         return np.where(are_flags & (np.nan_to_num(raw) % 1 == 0).all(1)[:, None], guesses.round(), guesses)
 
-    gappy = _gappy_rows(data)
+    gappy = _gappy_rows(data, model.schema.targets)
     guesses = model.map(data, min(particles, MAX_KEPT), guess, gappy, conditions=True)
     return _filled(model, data, gappy, guesses)
 
@@ -31,14 +31,16 @@ def impute_draws(model: Model, data: Dataset, count: int, particles: int, seed: 
         cells = torch.cat(list(model.inference.draws(block.batch, count, particles))).transpose(0, 1)
         return block.schema.decode(cells.flatten(0, 1), drawn=True, named=True).reshape(cells.shape)
 
-    gappy = _gappy_rows(data)
+    gappy = _gappy_rows(data, model.schema.targets)
     draws = model.map(data, max(particles, 4 * count), draw, gappy, seed, conditions=True)
     for index in range(count):
         yield _filled(model, data, gappy, draws[:, index] if len(gappy) else draws)
 
 
-def _gappy_rows(data: Dataset) -> np.ndarray:
-    return np.concatenate([start + np.flatnonzero(np.isnan(raw).any(1)) for start, raw in chunks(data.values)])
+def _gappy_rows(data: Dataset, targets: list[int]) -> np.ndarray:
+    return np.concatenate(
+        [start + np.flatnonzero(np.isnan(raw)[:, targets].any(1)) for start, raw in chunks(data.values)]
+    )
 
 
 def _filled(model: Model, data: Dataset, gappy: np.ndarray, guesses: np.ndarray) -> Result:

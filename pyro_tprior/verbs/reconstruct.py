@@ -1,5 +1,6 @@
 """`reconstruct`: the centre of p(x | z), at the centre of q(z | x)."""
 
+import numpy as np
 from torch import Tensor
 
 from ..batch import Batch
@@ -8,11 +9,16 @@ from ..data.io.result import Result
 from ..distributions.summaries import center
 from ..inference.traces import trace
 from ..vae import VAE
-from .model import Model
+from .model import Block, Model
 
 
 def reconstruct(model: Model, data: Dataset) -> Result:
-    return model.as_rows(model.map(data, 1, lambda block: block.schema.decode(rebuilt(model.vae, block.batch))), data)
+    def rows(block: Block) -> np.ndarray:
+        values = block.schema.decode(rebuilt(model.vae, block.batch))
+        values[:, block.schema.inputs] = block.raw[:, block.schema.inputs]
+        return values
+
+    return model.as_rows(model.map(data, 1, rows), data)
 
 
 def rebuilt(vae: VAE, batch: Batch) -> Tensor:

@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 import pyro
+import torch
 
 from ..data import Dataset
 from ..data.dataset import spool
-from ..data.given import column_names, given_row
+from ..data.given import Condition, column_names, read_condition
 from ..data.io.result import Result
 from ..inference.sampling import MAX_KEPT
 from .explain import explain
-from .model import Model
+from .model import Block, Model
+from .probability import PROPOSALS, proposals
 
-_GIVEN_PARTICLES = 8192
+_GIVEN_PARTICLES, _RANGE_PARTICLES = 8192, 512
+_MIN_DISTINCT, _MAX_PROPOSALS = 256, 2**18
 _IMPOSSIBLE = math.log(1e8)
 
 
@@ -31,14 +34,57 @@ def sample(model: Model, count: int, noise: bool = True, seed: int = 0) -> Resul
 def sample_given(
     model: Model, count: int, given: Mapping[Any, Any], training_rows: int, noise: bool, seed: int
 ) -> Result:
-    row = given_row(model.schema, given)
-    _check_support(model, row, training_rows)
-    with model.evaluating(seed):
-        draws = model.inference.draws(model.block(row).batch, count, _GIVEN_PARTICLES, noise)
-        blocks = (model.schema.decode(cells[:, 0], noise) for cells in draws)
-        result = model.new_rows(spool(np.where(np.isnan(row), block, row) for block in blocks))
-    exact = set(compress(column_names(model.schema), ~np.isnan(row[0])))  # Their dtypes must not round them.
+    schema, condition = model.schema, read_condition(model.schema, given)
+    if not np.isnan(condition.row[0, schema.targets]).all():
+        _check_support(model, condition.row, training_rows)
+    if condition.choices:
+        values = _within(model, condition, count, training_rows, noise, seed)
+    else:
+        with model.evaluating(seed):
+            draws = model.inference.draws(model.block(condition.row).batch, count, _GIVEN_PARTICLES, noise)
+            values = spool(_completed(condition.row, schema.decode(cells[:, 0], noise)) for cells in draws)
+    result, names = model.new_rows(values), column_names(schema)
+    # Their dtypes must not round a given value, nor round one out of its range.
+    exact = {*compress(names, ~np.isnan(condition.row[0])), *(names[index] for index in condition.choices)}
     return replace(result, types={name: facts | {"exact": name in exact} for name, facts in result.types.items()})
+
+
+def for_inputs_of(model: Model, rows: np.ndarray, count: int) -> np.ndarray:
+    """New rows, with the inputs of these rows in turn."""
+    with model.evaluating():
+        blocks = model.inference.new_rows(model.block(rows).batch if model.schema.inputs else model.blank, count, True)
+        values = np.concatenate([model.schema.decode(cells, True) for cells in blocks])
+    values[:, model.schema.inputs] = rows[np.arange(count) % len(rows)][:, model.schema.inputs]
+    return values
+
+
+def _within(model: Model, condition: Condition, count: int, training_rows: int, noise: bool, seed: int) -> np.ndarray:
+    """Rows for a condition with ranges or sets. Its own cells are drawn first, and the others given those."""
+    each = model.inference.cheap_draws if count > _MIN_DISTINCT else 1
+    rows, log_weights = proposals(model, condition, min(max(PROPOSALS, 4 * count // each), _MAX_PROPOSALS), seed, False)
+    names = " and ".join(repr(column_names(model.schema)[index]) for index in condition.choices)
+    if not np.isfinite(log_weights).any():
+        raise ValueError(f"the range for {names} is empty: it holds no value that the model can give")
+    if np.isnan(condition.row[0, model.schema.targets]).all() and all(
+        np.diff(c).any() for c in condition.choices.values()
+    ):
+        nats = math.log(len(rows)) - np.logaddexp.reduce(log_weights)
+        _judge(f"the model gives such values of {names}", nats, nats > _IMPOSSIBLE, training_rows)
+    random, weights = np.random.default_rng([seed, 1]), np.exp(log_weights - log_weights.max())
+    chosen = Dataset(
+        "the condition", rows[random.choice(len(rows), -(-count // each), p=weights / weights.sum())], rows.shape[1:]
+    )
+
+    def draw(block: Block) -> np.ndarray:
+        cells = torch.cat(list(model.inference.draws(block.batch, each, _RANGE_PARTICLES, noise)))
+        values = block.schema.decode(cells.flatten(0, 1), noise).reshape(cells.shape)
+        return random.permutation(_completed(block.raw, values).reshape(-1, rows.shape[1]))
+
+    return model.map(chosen, _RANGE_PARTICLES, draw, seed=seed, conditions=True)[:count]
+
+
+def _completed(known: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(known), drawn, known)
 
 
 def prior_draws(model: Model, count: int) -> np.ndarray:
@@ -50,6 +96,7 @@ def _check_support(model: Model, row: np.ndarray, training_rows: int) -> None:
     """Refuse given cells that are impossible, by themselves or beside each other, and warn of very rare ones."""
     several, margins = np.count_nonzero(~np.isnan(row)) > 1, model.schema.marginal_surprise(row)
     alone = together = np.zeros(row.shape[1]) if margins is None else margins[0]
+    alone[model.schema.inputs] = 0
     if several or margins is None:
         condition = Dataset("the condition", row, row.shape[1:])
         together = np.nan_to_num(explain(model, condition, MAX_KEPT).values[0])
@@ -58,8 +105,13 @@ def _check_support(model: Model, row: np.ndarray, training_rows: int) -> None:
     index, nats = int(surprises.argmax()), surprises.max()
     others = " beside the other given cells" if several and not is_rare_alone else ""
     name = column_names(model.schema)[index]
-    chance = f"the model gives so extreme a value of {name!r}{others} a chance of about {math.exp(-nats):.0e}"
-    if alone.max() > _IMPOSSIBLE or together.max() > 2 * _IMPOSSIBLE:  # The second is an estimate that errs high.
+    is_impossible = alone.max() > _IMPOSSIBLE or together.max() > 2 * _IMPOSSIBLE  # The second estimate errs high.
+    _judge(f"the model gives so extreme a value of {name!r}{others}", nats, is_impossible, training_rows)
+
+
+def _judge(subject: str, nats: float, is_impossible: bool, training_rows: int) -> None:
+    chance = f"{subject} a chance of about {math.exp(-nats):.0e}"
+    if is_impossible:
         raise ValueError(f"{chance}, which is next to no support: it cannot say what such rows look like")
     if nats > math.log(2 * training_rows):
-        warnings.warn(f"{chance}, which is less than one training row: these rows are extrapolated", stacklevel=4)
+        warnings.warn(f"{chance}, which is less than one training row: these rows are extrapolated", stacklevel=5)

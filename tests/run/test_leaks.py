@@ -62,9 +62,6 @@ def test_the_detector_does_not_change_with_an_extreme():
         detector = tp.train(table, epochs=1, validation=0)._trained.fitted.detector
         fits.append(detector.distances.tensors())
     torch.testing.assert_close(*fits)
-    run = tp.train(table, epochs=1, validation=0)
-    ends = run.schema.decode(torch.nn.functional.pad(run._trained.fitted.detector.range, (0, 1)))
-    assert not np.isclose(ends[:, 2, None], table.days.to_numpy(), rtol=1e-5).any()
 
 
 @pytest.mark.parametrize("distinct, copies", [(200, 12), (20, 100)])

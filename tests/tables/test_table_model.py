@@ -155,7 +155,7 @@ def test_further_out_is_stranger_and_still_finite(run):
 
 def test_the_anomaly_score_does_not_depend_on_units(rows):
     first, second = (tp.train(each, epochs=3).anomaly_score(each) for each in (rows, rows * [1e-6, 1, 1e3, 1e9]))
-    np.testing.assert_allclose(first, second, atol=0.05)
+    np.testing.assert_allclose(first, second, atol=0.15)  # A margin's knots are round numbers, in any unit.
 
 
 def test_a_run_without_held_out_rows_says_why_it_has_no_p_values(rows):

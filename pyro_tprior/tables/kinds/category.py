@@ -50,6 +50,13 @@ class Category(Kind):
     def refusal(self, index: int, value: float) -> str | None:
         return None if self.counts[index][int(value)] else "no training row has that level"
 
+    def chances(self, index: int, class_probs: Tensor) -> Tensor:
+        counts = self.counts[index]
+        counts, classes = counts[: len(counts) - (counts[-1] == 0)], self.classes[index].long()
+        rows, classes = torch.from_numpy(counts + 0.5), classes[: len(counts)]
+        chances = class_probs[:, classes] * rows / torch.bincount(classes, rows)[classes]
+        return chances / chances.sum(1, keepdim=True)
+
     def least_surprise(self, values: Tensor) -> Tensor:
         """A level with no name is at least as surprising as such levels are rare in training (Good, 1953)."""
         rarity = np.log([[(counts.sum() + 1) / (counts[-1] + 1)] for counts in self.counts])

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.axis import Axis
 from ...data.units import MIN_UNITS
 from .kind import ROUNDING, Column, Encoded, Kind, Saved
 
@@ -39,8 +40,11 @@ class Constant(Kind):
     def refusal(self, index: int, value: float) -> str | None:
         return "it never changes" if self.least_surprise(self.values.new_full((), value))[index] else None
 
-    def snap(self, index: int, scores: Tensor) -> Encoded:
-        return Encoded(torch.full_like(scores, math.nan), torch.zeros_like(scores))
+    def axis(self, index: int) -> Axis:
+        return Axis(float(self.values[index]), 0.0)
+
+    def snap(self, index: int, scores: Tensor) -> tuple[Tensor, None]:
+        return torch.full_like(scores, math.nan), None
 
     def is_whole(self, index: int) -> bool:
         return bool(self.values[index] % 1 == 0)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.axis import Axis
+
 Saved = dict[str, Any]
 ROUNDING = 1e-7  # Relative. It covers a trip through float32.
 
@@ -62,9 +64,17 @@ class Kind(ABC):
     def refusal(self, index: int, value: float) -> str | None:
         """Why a column cannot take this value, if it cannot."""
 
-    def snap(self, index: int, scores: Tensor) -> Encoded:
-        """One column's cells, as they would be after a trip through `decode` and `encode`."""
-        raise NotImplementedError("only a kind with scores needs this")
+    def axis(self, index: int) -> Axis:
+        """For a kind with scores, one column's own map."""
+        raise NotImplementedError
+
+    def snap(self, index: int, scores: Tensor) -> tuple[Tensor, Tensor | None]:
+        """For a kind with scores, those of the values that these decode to, and the widths of their intervals."""
+        raise NotImplementedError
+
+    def chances(self, index: int, class_probs: Tensor) -> Tensor:
+        """For a kind with levels, each row's chance of each. Unnamed levels come last, if training had any."""
+        return class_probs.new_ones(len(class_probs), 1)
 
     def is_whole(self, index: int) -> bool:
         """Whether a column's values are written as whole numbers."""
@@ -72,6 +82,10 @@ class Kind(ABC):
 
     def marginal_surprise(self, values: Tensor) -> Tensor:
         """−log of the chance of a value at least this far out, whatever the other columns hold."""
+        return torch.zeros_like(values)
+
+    def log_units(self, values: Tensor) -> Tensor:
+        """What turns each value's log density into a log mass: the log of its column's step, or 0 if it is a mass."""
         return torch.zeros_like(values)
 
     def least_surprise(self, values: Tensor) -> Tensor:

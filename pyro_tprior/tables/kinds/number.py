@@ -11,9 +11,11 @@ from torch import Tensor
 from . import tails
 from .kind import ROUNDING, Column, Encoded, Kind, Saved
 from .margin import Margin, MarginFit, decimals_of
+from .score_axis import ScoreAxis
 from .scores import ScoreMap
 
 _IMPOSSIBLE_SURPRISE = math.log(1e4)
+_FINEST_STEP = 1e-3  # In spreads. A number that is not rounded is taken to be known this well.
 
 
 class Number(Kind):
@@ -25,6 +27,7 @@ class Number(Kind):
         super().__init__(saved)
         self.margins = [Margin(**{name: value for name, value in each.items() if name != "kind"}) for each in saved]
         self.scores, self.quantiles = ScoreMap(self.margins, quantiles), quantiles
+        self._axes: dict[int, ScoreAxis] = {}
 
     @staticmethod
     def takes(column: Column) -> bool:
@@ -61,11 +64,18 @@ class Number(Kind):
             return f"it does not go above {margin.high:g}" if margin.high in margin.spikes else "it is never that high"
         return None
 
-    def snap(self, index: int, scores: Tensor) -> Encoded:
-        if not (own := self._each[index]).has_intervals:
-            return Encoded(scores, torch.zeros_like(scores))
-        lower, middle, upper, log_jacobian = own.encode(own.decode(scores))
-        return Encoded(middle, log_jacobian, middle - lower, upper - middle)
+    def axis(self, index: int) -> ScoreAxis:
+        if index not in self._axes:
+            self._axes[index] = ScoreAxis(
+                self.margins[index], None if self.quantiles is None else self.quantiles[index]
+            )
+        return self._axes[index]
+
+    def snap(self, index: int, scores: Tensor) -> tuple[Tensor, Tensor | None]:
+        if not (axis := self.axis(index)).scores.has_intervals:
+            return scores, None
+        lower, middle, upper, _ = axis.snap(scores)
+        return middle, upper - lower
 
     def is_whole(self, index: int) -> bool:
         return self.margins[index].decimals == 0
@@ -84,15 +94,14 @@ class Number(Kind):
                 row |= ~cells[:, None].isclose(cells.new_tensor(margin.spikes), ROUNDING, 0).any(1)
         return _IMPOSSIBLE_SURPRISE * impossible.double()
 
+    def log_units(self, values: Tensor) -> Tensor:
+        steps = torch.where(self.scores.is_rounded, 1 / self.scores.per_unit, _FINEST_STEP * self.scores.spread)
+        return steps.log() * ~self.scores.is_spike(values)
+
     def _is_fraction(self, values: Tensor) -> Tensor:
         """Whether each value has a fraction, in a column of whole numbers."""
         is_whole = self.scores.is_rounded & (self.scores.per_unit == 1)
         return is_whole & ((values - values.round()).abs() > ROUNDING * values.abs().clamp(min=1))
-
-    @cached_property
-    def _each(self) -> list[ScoreMap]:
-        quantiles = [None] * len(self.margins) if self.quantiles is None else self.quantiles[:, None]
-        return [ScoreMap([margin], own) for margin, own in zip(self.margins, quantiles)]
 
     @cached_property
     def _uncalibrated(self) -> ScoreMap:

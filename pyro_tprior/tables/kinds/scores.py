@@ -84,6 +84,10 @@ class ScoreMap:
         halfway = (lower.sigmoid() + upper.sigmoid()).log() - ((-lower).sigmoid() + (-upper).sigmoid()).log()
         return Intervals(lower, halfway, upper, torch.where(is_wide, ((upper - lower) * per_unit).log(), log_jacobian))
 
+    def is_spike(self, values: Tensor) -> Tensor:
+        warped = self._warp(self._round(values.nan_to_num(0.0).contiguous()))
+        return ~self.spikes.gather(1, _interpolate(warped, self.edges, self.scores)[1]).isnan()
+
     def decode(self, scores: Tensor) -> Tensor:
         warped, segment, _ = _interpolate(scores.contiguous(), self.scores, self.edges)
         values = self._round((self.center + self.spread * warped.sinh()).clamp(self.low, self.high))

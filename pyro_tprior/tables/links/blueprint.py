@@ -16,23 +16,29 @@ from .decoder import LinkedDecoder
 from .noise import LinkedLikelihood
 from .vae import LinkedVAE
 
-_MAX_COLUMNS, _MANY_ROWS, _TIED_SHARE = 100, 10_000, 0.1
-_ROWS_A_COLUMN, _MUON_CROWDING = 200, 0.01
+_MAX_COLUMNS, _FEW_TARGETS, _ROWS_A_COLUMN = 100, 4, 200
+_MANY_ROWS, _TIED_SHARE, _MUON_CROWDING = 10_000, 0.1, 0.01
 
 
 def links_pay(data: Dataset) -> bool:
     """Whether a table gets links by default.
 
     They pay beside categories, and beside values that many rows share if there are rows enough. Smooth numbers
-    alone are fitted better through z, and a wide table would take a pass for each of its columns.
+    alone are fitted better through z, and a wide table would take a pass for each of its columns. A few targets get
+    links, which follow the inputs more closely. Many do not, which keeps their codes free of the inputs.
     """
-    if not 2 <= data.values.shape[1] <= _MAX_COLUMNS:
-        return False
-    if data.levels or len(data) < _ROWS_A_COLUMN * data.values.shape[1]:
+    columns = data.values.shape[1]
+    if data.inputs or not 2 <= columns <= _MAX_COLUMNS:
+        return _has_few_targets(data)
+    if data.levels or len(data) < _ROWS_A_COLUMN * columns:
         return bool(data.levels)
     rows = data.values[:: len(data) // _MANY_ROWS + 1]
     counts = (np.unique(column[column == column], return_counts=True)[1] for column in rows.T)
     return any(len(each) > 1 and each.max() >= _TIED_SHARE * len(rows) for each in counts)
+
+
+def _has_few_targets(data: Dataset) -> bool:
+    return bool(data.inputs) and data.values.shape[1] - len(data.inputs) <= _FEW_TARGETS
 
 
 class LinkedBlueprint(TableBlueprint):
@@ -40,26 +46,36 @@ class LinkedBlueprint(TableBlueprint):
     warmup_share = 0.2  # While z is cheap it takes up the joint tails, which the bounded links would flatten.
     final_rate = 0.01
     calibration_draws = 40_000
-    calibrated_from = 5.0
+    calibrated_from = 5.0  # Moving the inner scores would shift the spikes from where the decoder has learned them.
 
     def defaults(self, data: Dataset, given: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
         rows = len(np.unique(data.units))
         crowding = data.values.shape[1] / rows  # The more columns a row has to teach, the more is learned by heart.
         chosen = super().defaults(data, given, own) | {"hide": 0.0, "elbo": "trace", "components": 1}
         chosen["batch_size"] = 128 if len(data) < 2000 else 256 if len(data) < _MANY_ROWS else 512
-        chosen |= {"weight_decay": min(3.0, 600 * crowding**1.5), "dropout": min(0.3, max(0.0, 6 * crowding - 0.03))}
+        dropout = min(0.3, max(0.0, 6 * crowding - 0.03))
+        chosen |= {"weight_decay": min(3.0, 600 * crowding**1.5), "dropout": dropout}
+        if _has_few_targets(data):  # A few cells teach far less than a whole row, so the weights need more smoothing.
+            chosen |= {"lr": 0.02, "weight_decay": min(1.0, 50 / rows**0.5), "average": 0.2, "hide": 0.05}
+            return chosen | {"dropout": dropout / 2}
         # Muon learns fine structure in fewer steps, but from few rows it learns their noise as fast.
         if given.get("optimizer", "muon" if crowding <= _MUON_CROWDING else "adam") == "muon":
             chosen |= {"optimizer": "muon", "lr": 0.025}
         return chosen
 
-    def steps(self, rows: int, features: int, batches: int) -> float:
+    def steps(self, data: Dataset, rows: int, batches: int) -> float:
         """The fewer rows there are to a column, the fewer epochs it takes to learn them by heart."""
-        return min(super().steps(rows, features, batches), max(800, 0.6 * rows / features * batches))
+        usual = super().steps(data, rows, batches)
+        if _has_few_targets(data):
+            return max(2000, 0.4 * usual)
+        return min(usual, max(800, 0.6 * rows / data.values.shape[1] * batches))
 
-    def tolerance(self, features: int, validation_rows: int) -> float:
-        """A few held-out rows, each with its own random order, give a noisy loss."""
-        return max(super().tolerance(features, validation_rows), 0.25 * (2 + features) / max(1, validation_rows) ** 0.5)
+    def tolerance(self, schema: Schema, validation_rows: int) -> float:
+        """A few held-out rows, each with its own random order, give a noisy loss. Averaged weights do not."""
+        noise = 0.25 / max(1, validation_rows) ** 0.5
+        if schema.inputs and len(schema.targets) <= _FEW_TARGETS:
+            return noise / 2
+        return max(super().tolerance(schema, validation_rows), noise * (2 + len(schema.targets)))
 
     def vae_type(self, own: Mapping[str, Any]) -> type[VAE]:
         return LinkedVAE
@@ -72,4 +88,5 @@ class LinkedBlueprint(TableBlueprint):
         return ColumnEncoder(schema.numbers + 1, schema.class_counts, layers, shape.latent_dim, outputs, True)
 
     def decoder(self, schema: Schema, shape: Architecture, inputs: int, outputs: int) -> nn.Module:
-        return LinkedDecoder(inputs, schema.numbers, schema.class_counts, shape.layers[0], shape.dropout or 0.0)
+        bins = 16 if schema.inputs else 8
+        return LinkedDecoder(inputs, schema.numbers, schema.class_counts, shape.layers[0], bins, shape.dropout or 0.0)

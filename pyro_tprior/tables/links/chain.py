@@ -44,13 +44,13 @@ class Chain(dist.TorchDistribution):
         return self.in_orders(value, self.orders).logsumexp(0) - math.log(len(self.orders))
 
     def in_orders(self, value: Tensor, orders: Tensor) -> Tensor:
-        """The log probability of the observed cells in each order, along a new first dimension."""
+        """The log probability of the observed targets in each order, along a new first dimension."""
         reading, terms = self.decoder.read(self.batch._replace(cells=value)), []
         vectors = self.decoder.vectors(reading)
         for order in orders:
             ranks = order.argsort()
             cells = self._each_given(value, reading, vectors[order].cumsum(0)[ranks] - vectors, ranks[:, None] < ranks)
-            terms.append((cells.log_prob(value.nan_to_num(0.0)) * reading.known).sum(-1))
+            terms.append((cells.log_prob(value.nan_to_num(0.0)) * (reading.known * ~self.likelihood.is_input)).sum(-1))
         return torch.stack(terms)
 
     def given_the_others(self) -> Cells:
@@ -63,18 +63,19 @@ class Chain(dist.TorchDistribution):
     def given(self, shown: Tensor | None = None, direction: Tensor | None = None) -> Cells:
         """Each cell's distribution given the `shown` cells, or all that are observed.
 
-        With z's `direction`, the batch's unlinked rows are given that instead.
+        With z's `direction`, the batch's unlinked rows are given that instead, beside their inputs.
         """
         decoder, reading = self.decoder, self.decoder.read(self.batch)
         shown = reading.known if shown is None else shown
         hidden = self._like_size(decoder(decoder.total(reading, shown)))
         if direction is not None and self.batch.unlinked is not None:
-            hidden = torch.lerp(hidden, decoder.from_z(direction), self.batch.unlinked)
+            kept = hidden if self.likelihood.has_inputs else hidden * (1 - self.batch.unlinked)
+            hidden = kept + self.batch.unlinked * decoder.from_z(direction)
         line = decoder.line(self._y(self.batch.cells), shown[:, : decoder.numbers])
         return self._cells(*decoder.outputs(hidden), line)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        blank = self.batch._replace(cells=torch.full_like(self.batch.cells, math.nan))
+        blank = self.batch._replace(cells=self.batch.cells.masked_fill(~self.likelihood.is_input, math.nan))
         size = self.size.expand(*sample_shape, *self.batch_shape, 1)
         return Chain(self.decoder, self.likelihood, self.orders, size, blank).complete()
 
@@ -91,7 +92,7 @@ class Chain(dist.TorchDistribution):
 
     def _complete(self, batch: Batch, size: Tensor, order: list[int], snap: Snap | None, noise: bool) -> Tensor:
         decoder, count, reading = self.decoder, self.decoder.numbers, self.decoder.read(batch)
-        cells, missing = batch.cells.clone(), batch.cells.isnan()
+        cells, missing = batch.cells.clone(), batch.cells.isnan() & ~self.likelihood.is_input
         total, y, shown = decoder.total(reading, reading.known), self._y(cells), reading.known[:, :count].clone()
         (by_number, by_class), has_gaps = decoder.tables(), missing.any(0).tolist()
         for position in (each for each in order if has_gaps[each]):

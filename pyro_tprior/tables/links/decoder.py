@@ -11,8 +11,7 @@ from ...batch import Batch
 from ...networks import mlp
 from .noise import MODES, OUTPUTS
 
-_BINS, _BLOCKS = 8, 2
-_FEATURES = _BINS + 3
+_BLOCKS = 2
 
 
 class Reading(NamedTuple):
@@ -33,13 +32,16 @@ class LinkedDecoder(nn.Module):
     starts: Tensor
     knots: Tensor
 
-    def __init__(self, dim: int, numbers: int, class_counts: Sequence[int], hidden: int, dropout: float) -> None:
+    def __init__(
+        self, dim: int, numbers: int, class_counts: Sequence[int], hidden: int, bins: int, dropout: float
+    ) -> None:
         super().__init__()
         self.numbers, self.class_counts, self.dropout = numbers, list(class_counts), dropout
+        self.width = bins + 3  # Of a number's features.
         counts, classes = torch.tensor(self.class_counts, dtype=torch.long), sum(class_counts)
         self.register_buffer("starts", counts.cumsum(0) - counts, persistent=False)
-        self.register_buffer("knots", torch.arange(float(_BINS))[:, None], persistent=False)
-        self.first = nn.Linear(_FEATURES * numbers + classes, hidden)
+        self.register_buffer("knots", torch.arange(float(bins))[:, None], persistent=False)
+        self.first = nn.Linear(self.width * numbers + classes, hidden)
         self.from_z = mlp([dim + 1, hidden // 2 + 1, hidden]).append(nn.SiLU())  # For rows with no links.
         self.blocks = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(_BLOCKS))
         self.head = nn.Linear(
@@ -59,7 +61,7 @@ class LinkedDecoder(nn.Module):
 
     def features(self, scores: Tensor, width: Tensor | None) -> Tensor:
         """Soft bins, a bounded score, a flag, and the width of the cell's interval, which marks a spike."""
-        bins = (1 - (scores.sigmoid()[:, None] * (_BINS - 1) - self.knots).abs()).clamp(min=0)
+        bins = (1 - (scores.sigmoid()[:, None] * (len(self.knots) - 1) - self.knots).abs()).clamp(min=0)
         spike = torch.zeros_like(scores) if width is None else width.tanh()
         return torch.cat([bins, torch.stack([2 * (scores / 4).tanh(), torch.ones_like(scores), spike], 1)], 1)
 
@@ -77,8 +79,8 @@ class LinkedDecoder(nn.Module):
 
     def tables(self) -> tuple[Tensor, Tensor]:
         """The first layer's weights, shaped (numbers, features, hidden) and (classes, hidden)."""
-        numbers, classes = self.first.weight.t().tensor_split([_FEATURES * self.numbers])
-        return numbers.unflatten(0, (_FEATURES, self.numbers)).transpose(0, 1), classes
+        numbers, classes = self.first.weight.t().tensor_split([self.width * self.numbers])
+        return numbers.unflatten(0, (self.width, self.numbers)).transpose(0, 1), classes
 
     def forward(self, total: Tensor) -> Tensor:
         """The last hidden layer."""

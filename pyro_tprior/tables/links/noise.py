@@ -74,15 +74,20 @@ class BoxMixture(NamedTuple):
 class LinkedLikelihood(TableLikelihood):
     """The noise on each number grows with a learned power of z's size, so the prior's df sets the joint tails."""
 
-    def __init__(self, features: int, class_counts: Sequence[int] = ()) -> None:
-        super().__init__(features, class_counts)
+    widening: Tensor | None
+
+    def __init__(self, features: int, class_counts: Sequence[int] = (), inputs: Sequence[int] = ()) -> None:
+        super().__init__(features, class_counts, inputs)
         self.power = nn.Parameter(torch.ones(self.numbers))
+        self.register_buffer("widening", torch.zeros(()) if inputs else None)
 
     def noise(self, outputs: Tensor, line: Tensor, size: Tensor, columns: slice = slice(None)) -> BoxMixture:
         """Some numbers' noise, from the decoder's `outputs` of shape (5, modes, ..., numbers), and its `line`."""
         offset, log_spread, weight, gate, log_half = outputs.unbind()
         half = log_half.clamp(-_LOG_HALF_MAX, _LOG_HALF_MAX).exp()
         log_spread = log_spread + (self.power[columns] * size.log() + _LOG_SPREAD_START)
+        if self.widening is not None and not self.training:
+            log_spread = log_spread + self.widening
         scale = log_spread.clamp(max=_LOG_SPREAD_MAX).exp() / (1 + half / 3) + _SCALE_MIN
         loc = torch.addcmul(offset + line, gate, line)
         return BoxMixture(loc, scale, half, weight.log_softmax(0), self.stretch()[columns])

@@ -18,7 +18,7 @@ _UNLINKED_SHARE, _UNLINKED_GAIN = 0.125, 3.0
 
 
 class LinkedVAE(TableVAE):
-    """z ~ p(z), then each cell given z's size and the cells before it.
+    """z ~ p(z), then each cell given z's size and the cells before it. The inputs come first.
 
     A training batch shows the decoder some cells of each row and scores the others, which estimates the ELBO of the
     cells in a random order (Uria et al., 2014). A few of its rows have no links, and are rebuilt from z alone. That
@@ -33,7 +33,9 @@ class LinkedVAE(TableVAE):
         self, latent: Family, encoder: nn.Module, decoder: LinkedDecoder, likelihood: LinkedLikelihood
     ) -> None:
         super().__init__(latent, encoder, decoder, likelihood)
-        self.register_buffer("orders", torch.rand(_ORDERS, likelihood.features).argsort(1))
+        self.register_buffer(
+            "orders", (torch.rand(_ORDERS, likelihood.features) - 1.0 * likelihood.is_input).argsort(1)
+        )
 
     def model(self, x: Batch | Tensor) -> None:
         batch = self.batch(x)
@@ -43,7 +45,7 @@ class LinkedVAE(TableVAE):
             if batch.shown is None or batch.unlinked is None:
                 pyro.sample("x", chain, obs=batch.cells)
                 return
-            cells, observed = chain.given(batch.shown, direction), (~batch.cells.isnan()).to(size.dtype)
+            cells, observed = chain.given(batch.shown, direction), self.scored(batch.cells).to(size.dtype)
             with poutine.scale(scale=_gain(observed, batch.shown, batch.unlinked)):
                 pyro.sample("x", cells.mask(observed > batch.shown).to_event(1), obs=batch.cells.nan_to_num(0.0))
 
@@ -52,6 +54,10 @@ class LinkedVAE(TableVAE):
         with self.rows(batch.cells), poutine.scale(scale=1.0 if batch.weight is None else batch.weight):
             pyro.sample(self.latent.name, self.posterior(batch))
 
+    @property
+    def widening(self) -> Tensor | None:
+        return self.likelihood.widening
+
     def encoder_outputs(self, x: Batch | Tensor) -> Tensor:
         """The encoder reads one more number, which says whether the row has links."""
         batch = self.batch(x)
@@ -59,7 +65,7 @@ class LinkedVAE(TableVAE):
         return self.encoder(torch.cat([flag, batch.cells], -1))
 
     def through_z(self, batch: Batch) -> Batch:
-        return batch._replace(shown=torch.zeros_like(batch.cells), unlinked=torch.ones_like(batch.cells[:, :1]))
+        return batch._replace(shown=self._inputs(batch), unlinked=torch.ones_like(batch.cells[:, :1]))
 
     def exercise(self, batch: Batch) -> Batch:
         """Put each row's observed cells in an order, and show those before a random one of them.
@@ -71,16 +77,22 @@ class LinkedVAE(TableVAE):
         if self.training:
             kind, way = torch.rand_like(unlinked), torch.rand_like(unlinked)
             unlinked = (kind < _UNLINKED_SHARE).to(turns.dtype)
-            batch = batch.hiding(turns < unlinked * (way - 0.5))  # So that the encoder learns to handle gaps.
+            batch = batch.hiding(turns < unlinked * (way - 0.5))  # So that the networks learn to handle gaps.
             own = self.orders.argsort(1).index_select(0, (way[:, 0] * len(self.orders)).long())
             turns = torch.where(kind > 1 - _OWN_ORDER_SHARE, own.to(turns.dtype), turns)
-        observed = (~batch.cells.isnan()).to(turns.dtype)
+        observed = self.scored(batch.cells).to(turns.dtype)
         shown = observed * (1 - unlinked) * (turns < turns.gather(1, (lots * observed).argmax(1, keepdim=True)))
         # A row that scores few cells has a noisy estimate, so in training it counts for less. The mean is about 1.
         weight = 1.5 * _gain(observed, shown, unlinked).rsqrt() if self.training else None
-        return batch._replace(shown=shown, unlinked=unlinked, weight=weight)
+        return batch._replace(shown=shown + self._inputs(batch), unlinked=unlinked, weight=weight)
+
+    def _inputs(self, batch: Batch) -> Tensor:
+        return (self.likelihood.is_input & ~batch.cells.isnan()).to(batch.cells.dtype)
 
 
 def _gain(observed: Tensor, shown: Tensor, unlinked: Tensor) -> Tensor:
     """The scored cells stand for all that are observed. Without links they count for more, so that z keeps more."""
-    return observed.sum(1).clamp(min=1) / (observed - shown).sum(1).clamp(min=1) + (_UNLINKED_GAIN - 1) * unlinked[:, 0]
+    return (
+        observed.sum(1).clamp(min=1) / (observed * (1 - shown)).sum(1).clamp(min=1)
+        + (_UNLINKED_GAIN - 1) * unlinked[:, 0]
+    )

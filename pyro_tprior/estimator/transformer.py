@@ -1,33 +1,18 @@
 """The VAE as a scikit-learn transformer and density estimator, with PyOD's methods for anomalies."""
 
-import copy
-from dataclasses import field, fields, make_dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_array, check_is_fitted, check_random_state, validate_data
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from .data import Dataset
-from .data.io.dialect import Dialect
-from .run.train import train
-from .training.options import Config
+from ..data import Dataset
+from .base import TrainedEstimator, parameters
 
-_NOT_OPTIONS = ("seed", "exclude", "columns", "group", *Dialect._fields)
-_NAMES = {option.name: option.default for option in fields(Config) if option.name not in _NOT_OPTIONS}
-_Options: Any = make_dataclass(
-    "_Options",
-    [
-        (name, Any, field(default=default))
-        for name, default in (_NAMES | {"random_state": 0, "contamination": 0.1}).items()
-    ],
-    repr=False,
-    eq=False,
-    kw_only=True,
-)
+_Parameters: Any = parameters(contamination=0.1)
 
 
-class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class VAEEstimator(_Parameters, ClassNamePrefixFeaturesOutMixin, TransformerMixin, TrainedEstimator):
     """Takes `train`'s options, with `random_state` for the seed. NaN marks a missing cell.
 
     Attributes:
@@ -43,15 +28,9 @@ class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
 
     def fit(self, X: Any, y: Any = None) -> "VAEEstimator":
         X = validate_data(self, X, ensure_all_finite="allow-nan")
-        options = self.get_params()
-        if not 0 < (contamination := options.pop("contamination")) <= 0.5:
+        if not 0 < (contamination := self.contamination) <= 0.5:
             raise ValueError(f"contamination must be above 0 and at most 0.5, not {contamination}")
-        state = options.pop("random_state")
-        seed = state if isinstance(state, int) else check_random_state(state).randint(2**31 - 1)
-        self.run_ = train(self._named(X), seed=seed, **options)
-        # In float64, a row's answer does not change in its last digits with the batch around it.
-        if next(self.run_.vae.parameters()).is_cpu:
-            self.run_.vae = copy.deepcopy(self.run_.vae).double()
+        self.run_ = self._train(self._named(X))
         self._n_features_out = self.run_.config.latent_dim
         self.decision_scores_ = self.run_.anomaly_score(X)
         self.threshold_ = np.quantile(self.decision_scores_, 1 - contamination)
@@ -96,8 +75,3 @@ class VAEEstimator(_Options, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return validate_data(self, X, reset=False, ensure_all_finite="allow-nan")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
