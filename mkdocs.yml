@@ -2,6 +2,7 @@ site_name: pyro_tprior
 theme: readthedocs
 nav:
   - index.md
+  - pricing.md
   - stress-test.md
   - anomalies.md
   - imputation.md

@@ -11,7 +11,7 @@ from scipy import stats
 import pyro_tprior as tp
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PAGES = ("stress-test", "anomalies", "imputation", "synthetic")
+PAGES = ("pricing", "stress-test", "anomalies", "imputation", "synthetic")
 STOCKS, DAYS = 10, 20_000
 
 

@@ -1,4 +1,4 @@
-"""What people wait for: a whole default `train`, in a new process with no cache, beside NumPyro's same steps."""
+"""What people wait for: a whole `train --no-links`, in a new process with no cache, beside NumPyro's same steps."""
 
 import json
 import math
@@ -34,7 +34,7 @@ def numpyro_runs(run, file):
     data, schema, folder = read(file, run.schema), run.schema, Path(tempfile.mkdtemp(dir=file.parent))
     training, validation = data.split(run.config.validation, run.config.seed)
     rows = schema.encode(data.values[np.concatenate([validation, training])], torch.device("cpu"))[0]
-    np.save(folder / "rows.npy", rows.numpy())
+    np.save(folder / "rows.npy", torch.cat([part for part in rows if part is not None], 1).numpy())
     np.savez(folder / "weights.npz", **build(run.config, schema, {}).state_dict())
     sizes = {"numbers": schema.numbers, "classes": schema.class_counts, "validation_rows": len(validation)}
     (folder / "config.json").write_text(json.dumps(asdict(run.config) | sizes | {"epochs": len(run.history)}))
@@ -59,10 +59,10 @@ def main(data_dir):
             table.to_csv(file := Path(folder, "table.csv"), index=False)
 
             def train(out, *options, file=file):
-                return run_command("train", file, "--quiet", "--out", file.with_name(out), *options)
+                return run_command("train", file, "--no-links", "--quiet", "--out", file.with_name(out), *options)
 
             (seconds, memory), (plain, _) = train("alone"), train("plain", "--compile", "off")
-            in_python, _ = python("-c", "import sys, pyro_tprior as tp; tp.train(sys.argv[1])", file)
+            in_python, _ = python("-c", "import sys, pyro_tprior as tp; tp.train(sys.argv[1], links=False)", file)
             peer, loss, peer_step = numpyro_runs(run := tp.load(file.with_name("alone")), file)
             with ThreadPoolExecutor(2) as pool:
                 shared = max(each for each, _ in pool.map(train, ["first", "second"]))

@@ -223,6 +223,7 @@ def test_constants_and_rare_levels_are_predicted_too():
     table.loc[0, "line"] = "hail"
     run = tp.train(table, target=["country", "rate", "line"], epochs=1, validation=0)
     found = run.predict(table[:3], quantiles=0.9, above=[0.1, 0.19]).iloc[0]
-    assert found[1:7].tolist() == ["NL", 1, pytest.approx(0.19), 0.19, pytest.approx(1), pytest.approx(0, abs=1e-6)]
+    assert found[["country", "country_p_NL", "rate_q0.9"]].tolist() == ["NL", 1, 0.19]
+    assert found[["rate_mean", "rate_above_0.1", "rate_above_0.19"]].tolist() == pytest.approx([0.19, 1, 0], abs=1e-6)
     assert found[["line_p_fire", "line_p_flood", "line_p_(rare)"]].sum() == pytest.approx(1)
     assert len(run.check(table).calibration) == 3
