@@ -12,6 +12,7 @@ from pyro.infer.reparam import NeuTraReparam
 from scipy import stats
 
 import pyro_tprior as tp
+from pyro_tprior.distributions.light_tails import LightTails
 
 GUIDES = [tp.AutoStudentT, tp.AutoMultivariateStudentT]
 X = torch.linspace(-1, 2, 6)
@@ -69,13 +70,63 @@ def test_quantiles_and_the_median_are_those_of_the_draws(kind):
     assert dist.constraints.simplex.check(draws["shares"]).all() and quantiles["shares"].shape == (3, 3)
 
 
-def test_the_density_has_the_constraint_s_jacobian():
+@pytest.mark.parametrize("kind", GUIDES)
+def test_a_skewed_posterior_is_fitted_in_any_unit(kind):
     def model():
-        pyro.sample("rate", dist.Exponential(1.0))
+        pyro.sample("rate", dist.Gamma(2.0, torch.tensor([1e-3, 1e3])).to_event(1))
 
-    trace = poutine.trace(tp.AutoStudentT(model, init_df=4.0, init_scale=0.7)).get_trace()
-    log_rate = trace.nodes["rate"]["value"].log().item()
-    assert trace.log_prob_sum().item() == pytest.approx(stats.t(4, 0, 0.7).logpdf(log_rate) - log_rate, abs=1e-4)
+    fit(model, guide := kind(model), 600)
+    expected = stats.gamma.ppf([[0.05], [0.5], [0.99]], 2, scale=[1e3, 1e-3])
+    np.testing.assert_allclose(guide.quantiles([0.05, 0.5, 0.99])["rate"], expected, rtol=0.08)
+    np.testing.assert_allclose(guide.median()["rate"], expected[1], rtol=0.03)
+    # The prior is normalised, so the loss is the KL divergence, unless a Jacobian is wrong. A normal's is 0.08.
+    assert (
+        0 < Trace_ELBO(num_particles=100_000, vectorize_particles=True, max_plate_nesting=0).loss(model, guide) < 0.03
+    )
+
+
+@pytest.mark.parametrize("kind", GUIDES)
+@pytest.mark.parametrize("support", ["positive", "above", "below", "interval", "ordered"])
+def test_the_distance_to_a_bound_and_its_reciprocal_have_means(kind, support):
+    constraint, distance = {
+        "positive": (dist.constraints.positive, lambda value: value),
+        "above": (dist.constraints.greater_than(2.0), lambda value: value - 2),
+        "below": (dist.constraints.less_than(-1.0), lambda value: -1 - value),
+        "interval": (dist.constraints.unit_interval, lambda value: value / (1 - value)),
+        "ordered": (dist.constraints.ordered_vector, lambda value: value.diff()),
+    }[support]
+
+    def model():
+        pyro.sample("z", dist.ImproperUniform(constraint, (), (2,)))
+
+    start = autoguide.init_to_value(values={"z": torch.distributions.biject_to(constraint)(torch.zeros(2))})
+    guide = kind(model, init_loc_fn=start, init_df=2.5, init_scale=0.5)
+    guide()
+    with pyro.plate("draws", 100_000):
+        distances = distance(guide()["z"])
+    mean = stats.t(2.5).expect(lambda t: np.cosh(0.5 * np.sqrt(2.5 * np.log1p(t * t / 2.5))))
+    for values in (distances, 1 / distances):
+        np.testing.assert_allclose(values.detach().reshape(5, -1).mean(1), mean, rtol=0.02)
+
+
+def test_light_tails_has_an_inverse_and_the_jacobian_that_autograd_finds():
+    df, skew = 2.1 + 50 * torch.rand(200).double() ** 4, 1.9 * torch.rand(200).double() - 0.95
+    loc, scale, where = torch.randn(200).double(), torch.randn(200).double().exp(), torch.rand(200) < 0.7
+    x = (loc + scale * torch.randn(200) * torch.arange(200) / 10).requires_grad_()
+    transform = LightTails(df, loc, scale, skew, where)
+    y = transform(x)
+    (slope,) = torch.autograd.grad(y.sum(), x)
+    torch.testing.assert_close(transform.log_abs_det_jacobian(x, y), slope.log())
+    torch.testing.assert_close(transform.inv(y.clone()), x)
+    assert torch.equal(y[~where], x[~where])
+
+
+def test_a_real_site_keeps_its_t_beside_a_constrained_one():
+    guide = tp.AutoMultivariateStudentT(constrained, init_df=3.0)
+    guide()
+    reach = guide.quantiles([0.999])["z"] - guide.median()["z"]
+    np.testing.assert_allclose(reach, stats.t.ppf(0.999, 3, scale=0.1), rtol=1e-3)
+    assert guide.get_posterior().log_prob(guide.loc + 50).isfinite()
 
 
 @pytest.mark.parametrize("own_plates", [False, True])
@@ -91,6 +142,16 @@ def test_a_subsample_trains_only_its_own_rows(own_plates):
     Trace_ELBO().loss_and_grads(model, guide)
     df, loc = (pyro.param(f"AutoStudentT.{part}.z").unconstrained().grad != 0 for part in ("dfs", "locs"))
     assert df.sum() == 2 and df.shape == (6,) and torch.equal(df, loc)
+
+
+def test_a_subsample_trains_only_its_own_skews():
+    def model():
+        with pyro.plate("rows", 6, subsample_size=2):
+            pyro.sample("rate", dist.Exponential(1.0))
+
+    Trace_ELBO().loss_and_grads(model, tp.AutoStudentT(model))
+    skew, loc = (pyro.param(f"AutoStudentT.{part}.rate").unconstrained().grad != 0 for part in ("skews", "locs"))
+    assert skew.sum() == 2 and skew.shape == (6,) and torch.equal(skew, loc)
 
 
 @pytest.mark.parametrize("kind", GUIDES)
