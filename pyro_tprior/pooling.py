@@ -43,6 +43,8 @@ def pool(estimates: Any, variances: Any, complete_df: float | None = None) -> Po
         (11.0, 32)
     """
     first: Any = estimates.iloc[0] if hasattr(estimates, "iloc") else next(iter(estimates), None)
+    if hasattr(first, "iloc"):
+        estimates, variances = (_in_order(parts, first.index) for parts in (estimates, variances))
     points, within = np.asarray(estimates, float), np.asarray(variances, float)
     if points.shape != within.shape or points.ndim == 0 or (count := len(points)) < 2:
         raise ValueError(
@@ -59,3 +61,10 @@ def pool(estimates: Any, variances: Any, complete_df: float | None = None) -> Po
             df = 1 / (1 / df + (complete_df + 3) / ((complete_df + 1) * complete_df * (1 - share)))
     parts = points.mean(0), variance, df, share + (1 - share) * 2 / (df + 3)
     return Pooled._make(type(first)(part, first.index) if hasattr(first, "iloc") else part for part in parts)
+
+
+def _in_order(parts: Any, labels: Any) -> list[Any]:
+    parts = [row for _, row in parts.iterrows()] if hasattr(parts, "iterrows") else parts
+    if any(hasattr(part, "iloc") and set(part.index) != set(labels) for part in parts):
+        raise ValueError("pool needs the same labels on every estimate and variance")
+    return [part.reindex(labels) if hasattr(part, "iloc") else part for part in parts]

@@ -69,3 +69,9 @@ def test_its_run_knows_the_columns_by_name(rows):
         estimator.run_.encode(frame.rename(columns={"a": "e"}))
     with pytest.raises(ValueError, match="feature names"):
         estimator.transform(frame[list("dcba")])
+
+
+def test_the_imputer_fills_a_text_column_that_is_all_gaps():
+    table = pd.DataFrame({"x": np.linspace(0, 1, 60) ** 2, "word": ["a", "a", "b"] * 20})
+    filled = VAEImputer(epochs=1, hidden=8).fit(table).transform(pd.DataFrame({"x": [0.5], "word": [np.nan]}))
+    assert filled.word[0] in ("a", "b")

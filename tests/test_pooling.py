@@ -34,3 +34,14 @@ def test_intervals_cover_and_labels_stay():
 def test_bad_input_is_refused(parts):
     with pytest.raises(ValueError, match="pool needs"):
         tp.pool(*parts)
+
+
+def test_series_are_pooled_by_label():
+    estimates, variances = (
+        [pd.Series({"a": 1.0, "b": 100}), pd.Series({"b": 100, "a": 1.0})],
+        [pd.Series({"b": 4, "a": 1})] * 2,
+    )
+    pooled = tp.pool(estimates, variances)
+    assert (pooled.estimate.to_dict(), pooled.variance.to_dict()) == ({"a": 1, "b": 100}, {"a": 1, "b": 4})
+    with pytest.raises(ValueError, match="same labels"):
+        tp.pool([estimates[0], pd.Series({"a": 1.0, "c": 2})], variances)

@@ -31,7 +31,8 @@ def measure(run: Run, data: Dataset) -> dict[str, Any]:
     measures: dict[str, Any] = {name: run.metrics[name] for name in ("elbo", "rmse", "ssim") if name in run.metrics}
     if not run.vae.latent.amortized:
         chosen = np.random.default_rng(0).permutation(len(test))[: max(1, _LOG_PROB_CELLS // run.schema.features)]
-        measures["log_prob"] = float(run.log_prob(test.subset(np.sort(chosen))).mean())
+        part = test.subset(np.sort(chosen))
+        measures["log_prob"] = float(np.average(run.log_prob(part), weights=part.weights))
     if "df" in run.history:
         measures["df"] = run.history.df[run.best_epoch - 1]
     return measures | {

@@ -106,7 +106,7 @@ class Dataset:
         chosen = random.permutation(units)[: min(len(units) - 1, held_out_rows(len(units), share))]
         return Split(rows[~(is_held := np.isin(self.units[rows], chosen))], rows[is_held])
 
-    def by_weight(self, rows: np.ndarray, times: int = 1, seed: int | list[int] = 0) -> np.ndarray:
+    def by_weight(self, rows: np.ndarray, times: float = 1, seed: int | list[int] = 0) -> np.ndarray:
         """These rows, if they have no weights. Else `times` as many, shuffled, with each as often as its weight says.
 
         The draws are evenly spaced through the weights, so a row's count is within 1 of its due.
@@ -114,7 +114,7 @@ class Dataset:
         if self.weights is None or not len(rows):
             return rows
         random, edges = np.random.default_rng(seed), self.weights[rows].cumsum()
-        points = (np.arange(times * len(rows)) + random.random()) * (edges[-1] / (times * len(rows)))
+        points = (np.arange(count := round(times * len(rows))) + random.random()) * (edges[-1] / count)
         return random.permutation(rows[edges.searchsorted(points, "right").clip(max=len(rows) - 1)])
 
     def effective_units(self, rows: np.ndarray) -> int:
@@ -136,10 +136,12 @@ class Dataset:
         return repr(self.columns[index]) if self.columns else str(index + 1)
 
     def digest(self) -> str:
-        """A hash of the values, by which a resumed run knows its data."""
+        """A hash of the values, groups and weights, by which a resumed run knows its data."""
         digest = hashlib.sha256(repr((self.shape, self.columns)).encode())
         for _, chunk in chunks(self.values):
             digest.update(np.ascontiguousarray(chunk).data)
+        for role in self.groups, self.weights:
+            digest.update(b"" if role is None else role.astype(float).tobytes())
         return digest.hexdigest()
 
 

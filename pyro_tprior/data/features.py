@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from . import identifiers, summary_rows
 from .dataset import Dataset, chunks, spool
+from .declared import CARRIED, attempt
 from .io import contents, dtypes
 from .io.levels import can_have_levels, count_levels, identities, possible_levels, respellings
 from .io.listing import listed
@@ -43,7 +44,7 @@ def choose_features(table: Table, declared: Mapping[str, str], categories: bool)
         values, mark = _read(table, names, positions, levels, not_gaps, training=True, ask=True)
         kinds |= _reasons_in_values(table, positions, values, declared, levels)
     carried = {
-        name: "excluded" if kind == "carry" else kind
+        name: CARRIED[kind][0] if kind in CARRIED else kind
         for name, kind in kinds.items()
         if kind not in _NUMERIC and (name not in levels or kind == "every cell is missing")
     }
@@ -124,8 +125,9 @@ def _by_own_names(table: Table, declared: Mapping[str, str]) -> dict[str, str]:
     own = {}
     for (name, kind), place in zip(declared.items(), locate([name.strip() for name in declared], table.names)):
         if place is None:
-            verb = "exclude" if kind == "carry" else "set the kind of"
-            raise ValueError(f"cannot {verb} {name!r}: the columns of {table.origin} are {listed(table.names)}")
+            raise ValueError(
+                f"cannot {attempt(kind)} {name!r}: the columns of {table.origin} are {listed(table.names)}"
+            )
         own[table.names[place]] = kind
     return own
 
@@ -184,7 +186,7 @@ def _levels(
     table: Table, kinds: dict[str, str], declared: Mapping[str, str], gap_words: Callable[[], set[str]]
 ) -> Levels:
     """The levels of each category, and of text whose cells repeat. One with too many becomes text in `kinds`."""
-    columns = {name: table.columns[place] for place, name in enumerate(table.names) if kinds[name] != "carry"}
+    columns = {name: table.columns[place] for place, name in enumerate(table.names) if kinds[name] not in CARRIED}
     wanted = [n for n, kind in kinds.items() if kind == "category" or (kind == "text" and contents.is_text(columns[n]))]
     found = {}
     for name in wanted:

@@ -33,33 +33,41 @@ def locate_column(key: Any, columns: list[str] | None, count: int, carried: Mapp
     return names.index(name)
 
 
-def read_condition(schema: Schema, given: Mapping[Any, Any]) -> Condition:
-    """A tuple is a range that includes its ends, with None for an open one. A list or a set gives alternatives."""
+def read_condition(schema: Schema, given: Mapping[Any, Any], possible: bool = True) -> Condition:
+    """A tuple is a range that includes its ends, with None for an open one. A list or a set gives alternatives.
+
+    An input may be a gap or a new level. Unless the values must be `possible`, a column's bounds are not checked.
+    """
     names, condition = column_names(schema), Condition(np.full((1, schema.features), np.nan), {})
+    lacking = {index: names[index] for index in schema.inputs}
     for key, value in given.items():
         name = names[index := locate_column(key, schema.columns, schema.features, schema.carried, "be given")]
-        if not isinstance(value, (tuple, list, set, frozenset, range, np.ndarray)):
-            condition.row[0, index] = _exact(schema, index, value)
+        lacking.pop(index, None)
+        if not isinstance(value, (tuple, list, set, frozenset, range)) and not getattr(value, "ndim", 0):
+            condition.row[0, index] = _exact(schema, index, value, possible)
         elif index in schema.inputs:
             raise ValueError(f"{name!r} is an input, so it needs one value and not {value!r}")
         elif isinstance(value, tuple):
             condition.choices[index] = np.array([_range(name, value, name in schema.levels)])
         elif len(value):
-            condition.choices[index] = np.unique([_exact(schema, index, each) for each in value])[:, None].repeat(2, 1)
+            values = np.unique([_exact(schema, index, each, possible) for each in value])
+            condition.choices[index] = values[:, None].repeat(2, 1)
         else:
             raise ValueError(f"the set of values for {name!r} is empty")
-    if lacking := [names[index] for index in schema.inputs if np.isnan(condition.row[0, index])]:
+    if lacking:
         raise ValueError(
-            f"this run models its targets given its inputs, so it needs a value in `given` for {listed(lacking)}. "
-            "To draw the targets of whole rows, use impute with draws"
+            f"this run models its targets given its inputs, so it needs a value in `given` for "
+            f"{listed(list(lacking.values()))}. To draw the targets of whole rows, use impute with draws"
         )
     return condition
 
 
-def _exact(schema: Schema, index: int, value: Any) -> float:
-    name = column_names(schema)[index]
-    cell = _level(name, value, schema.levels[name]) if name in schema.levels else _number(name, value)
-    if index not in schema.inputs and (reason := schema.refusal(index, cell)):
+def _exact(schema: Schema, index: int, value: Any, possible: bool) -> float:
+    name, is_input = column_names(schema)[index], index in schema.inputs
+    if is_input and (value is None or str(value) in ("nan", "<NA>")):
+        return math.nan
+    cell = _level(name, value, schema.levels[name], is_input) if name in schema.levels else _number(name, value)
+    if possible and not is_input and (reason := schema.refusal(index, cell)):
         raise ValueError(f"{name!r} cannot be {value}: {reason}")
     return cell
 
@@ -76,11 +84,11 @@ def _range(name: str, ends: tuple, is_category: bool) -> tuple[float, float]:
     return low, high
 
 
-def _level(name: str, value: Any, levels: list[str]) -> float:
+def _level(name: str, value: Any, levels: list[str], may_be_new: bool) -> float:
     from .io.levels import codes_of
 
     (code,) = codes_of([str(value).strip()], levels)
-    if not code < len(levels):
+    if not (code < len(levels) or may_be_new):
         raise ValueError(f"{name!r} has no level {str(value)!r}: its levels are {listed(levels)}")
     return code
 

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from .dataset import Dataset
+from .declared import attempt
 from .io.arrays import load_array, to_array
 from .io.dialect import Dialect
 from .io.folders import visible_files
@@ -55,15 +57,20 @@ def read(
         from .features import choose_features, select_features, with_gaps_for
 
         if schema and schema.columns and schema.all_columns:
+            rest = [name for index, name in enumerate(schema.columns) if index not in optional]
+            if optional and not source.has_header and len(source.names) == len(rest):
+                source = replace(source, names=rest, has_header=True)
             source = with_gaps_for(source, [schema.columns[index] for index in optional], schema.levels)
             return select_features(source, schema.columns, schema.all_columns, schema.levels, schema.types, resuming)
         if schema and len(source.names) == schema.features:
             return select_features(source, source.names, source.names, {}, {}, resuming)
-        return choose_features(source, declared or {}, categories)
+        if not (schema and optional and len(source.names) == schema.features - len(optional)):
+            return choose_features(source, declared or {}, categories)
+        values = select_features(source, source.names, source.names, {}, {}, resuming).values
+        source = Dataset.from_array(source.origin, values)
     for name, kind in (declared or {}).items():
-        verb = "exclude" if kind == "carry" else "set the kind of"
-        raise ValueError(f"cannot {verb} {name!r}: {source.name} has no named columns")
-    if schema and optional and source.shape == (schema.features - len(optional),):
+        raise ValueError(f"cannot {attempt(kind)} {name!r}: {source.name} has no named columns")
+    if schema and optional and source.values.shape[1] == schema.features - len(optional):
         values = np.full((len(source), schema.features), np.nan)
         values[:, np.delete(np.arange(schema.features), optional)] = source.values
         source = Dataset.from_array(source.name, values)
@@ -102,7 +109,7 @@ def _open(data: Any, schema: Schema | None, dialect: Dialect, data_dir: str | os
     if _is_pandas(data):
         from .io.frames import to_table
 
-        if data.ndim == 1 and schema and len(schema.columns or ()) > 1:
+        if data.ndim == 1 and schema and len(schema.columns or ()) > 1 and len(schema.inputs) != 1:
             raise ValueError("a Series is read as one column: for one row, pass frame.iloc[[i]]")
         return to_table(data.to_frame() if data.ndim == 1 else data, dialect.decimal)
     if _is_arrow_table(data):

@@ -31,6 +31,7 @@ class VAEImputer(_Parameters, OneToOneFeatureMixin, TransformerMixin, TrainedEst
     def fit(self, X: Any, y: Any = None) -> "VAEImputer":
         table = self._table(X, reset=True)
         self.run_ = self._train(table, columns=numeric_kinds(table))
+        self._is_numeric = all(map(pd.api.types.is_numeric_dtype, table.dtypes))
         self._fallbacks = {name: _fallback(table[name]) for name in self.run_.schema.carried}
         return self
 
@@ -41,9 +42,9 @@ class VAEImputer(_Parameters, OneToOneFeatureMixin, TransformerMixin, TrainedEst
         for name, value in self._fallbacks.items():
             if (gaps := filled[name].isna()).any():
                 filled[name] = filled[name].astype(object).mask(gaps, value).infer_objects()
-        if all(map(pd.api.types.is_numeric_dtype, table.dtypes)):
+        if self._is_numeric:
             return filled.to_numpy(float)
-        return filled.set_axis(X.columns, axis=1).set_axis(X.index)
+        return filled.set_axis(X.columns, axis=1).set_axis(X.index) if hasattr(X, "iloc") else filled.to_numpy()
 
 
 def _fallback(cells: pd.Series) -> Any:

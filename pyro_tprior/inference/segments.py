@@ -1,6 +1,7 @@
 """Finds the segment of the rows in which samples get some other column's mean most wrong."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
@@ -23,7 +24,9 @@ class Misfit(NamedTuple):
     excess: float  # The difference, over the largest that chance would give to any segment.
 
 
-def worst_segment(real: np.ndarray, samples: np.ndarray, categories: set[int], risk: float) -> Misfit | None:
+def worst_segment(
+    real: np.ndarray, samples: np.ndarray, categories: set[int], risk: float, inputs: Sequence[int] = ()
+) -> Misfit | None:
     """Each segment's mean is taken against its column's, so a wrong margin alone is no wrong relation.
 
     Args:
@@ -31,6 +34,7 @@ def worst_segment(real: np.ndarray, samples: np.ndarray, categories: set[int], r
         samples: Rows with gaps like those of the real ones.
         categories: The columns that hold levels.
         risk: How often chance alone may give an `excess` above 1.
+        inputs: The columns that may bound a segment, but whose means are not judged.
     """
     columns = [index for index, cells in enumerate(real.T) if np.count_nonzero(~np.isnan(cells)) >= _MIN_ROWS]
     segments = [(index, *ends) for index in columns for ends in _segments(real[:, index], index in categories)]
@@ -55,7 +59,7 @@ def worst_segment(real: np.ndarray, samples: np.ndarray, categories: set[int], r
         spread = (inside @ offsets**2 - counts * shifts**2 + (offsets**2).mean(0)) / counts.clip(1)
         moments.append((overall, shifts, spread, counts))
     overall, shifts, spreads, counts = (np.array(each) for each in zip(*moments))
-    judged = (counts.min(0) >= _MIN_ROWS) & (by[:, None] != columns) & (spreads.max(0) > 0)
+    judged = (counts.min(0) >= _MIN_ROWS) & (by[:, None] != columns) & (spreads.max(0) > 0) & ~np.isin(columns, inputs)
     if not judged.any():
         return None
     errors = np.sqrt(spreads.max(0) * (1 / counts.clip(1)).sum(0))

@@ -43,7 +43,7 @@ def held_out(data: Dataset, split: Split) -> tuple[str, Dataset]:
     if data.test is not None:
         return "test", data.test
     if len(split.validation):
-        return "validation", data.subset(np.sort(data.by_weight(split.validation)))
+        return "validation", data.subset(np.sort(split.validation))
     return "training", data.subset(np.sort(split.training[:20_000]))
 
 

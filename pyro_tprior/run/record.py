@@ -60,7 +60,10 @@ class Record:
         )
 
     def was_trained_on(self, data: Dataset) -> bool:
-        return data.digest() == self.data.sha256
+        try:
+            return with_roles(data, vars(self.config)).digest() == self.data.sha256
+        except ValueError:  # It lacks the groups or the weights.
+            return False
 
 
 @dataclass

@@ -198,8 +198,8 @@ class Options(TypedDict, total=False):
 
 def declared_kinds(options: Mapping[str, Any]) -> dict[str, str]:
     """The kinds that the user gave, by column."""
-    carried = [*(options.get("exclude") or ()), *filter(None, [options.get("group"), options.get("weight")])]
-    return (options.get("columns") or {}) | dict.fromkeys(carried, "carry")
+    roles = {options[role]: role for role in ("group", "weight") if options.get(role)}
+    return (options.get("columns") or {}) | dict.fromkeys(options.get("exclude") or (), "carry") | roles
 
 
 def dialect_of(options: Mapping[str, Any]) -> Dialect:
@@ -229,6 +229,8 @@ def checked(name: str, kind: Values, value: Any) -> Any:
         return [str(each).strip() for each in ([value] if isinstance(value, (str, int)) else value)]
     if kind is KINDS:
         return _kinds(value)
+    if kind is COLUMN and not isinstance(value, (str, int)):
+        raise ValueError(f"{name} must be {kind.description}, not a {type(value).__name__}: put it in the table")
     for accepting in kind.types:
         with suppress(click.BadParameter):
             parsed = accepting.convert(str(value), None, None)  # As text, so that 1.5 is no whole number.

@@ -7,6 +7,7 @@ import torch
 
 from ..data import Dataset
 from ..data.given import column_names
+from ..data.units import MIN_UNITS
 from ..likelihoods import Predictive
 from .model import PARTICLES, Block, Model
 from .predict import for_each_block, level_chances, mean
@@ -22,7 +23,8 @@ class Calibration(NamedTuple):
         levels: Of the quantiles.
         passed: The share of rows that lie above each of their predicted quantiles. A tie counts in proportion.
         expected: The mean prediction in each tenth of the rows, from the lowest predictions to the highest.
-        actual: The real mean in each tenth. Where the target has no mean, both are medians.
+        actual: The real mean in each tenth. Where the target has no mean, both are medians. Under 30 rows make fewer
+            groups than ten.
     """
 
     levels: np.ndarray
@@ -56,10 +58,13 @@ def calibration(model: Model, data: Dataset) -> dict[str, Calibration]:
 
     found = {}
     for index, rows in zip(targets, for_each_block(model, data, PARTICLES, schema.targets, every).swapaxes(0, 1)):
-        if len(rows := rows[~np.isnan(rows[:, 1])]) >= _GROUPS:
+        seen = ~np.isnan(rows[:, 1])
+        # A group of too few units would show their own values.
+        rows, groups = rows[seen], min(_GROUPS, len(np.unique(data.units[seen])) // MIN_UNITS)
+        if groups > 1:
             lower, upper = rows[:, 2:3], rows[:, 3:]
             passed = ((upper - LEVELS) / (upper - lower).clip(1e-12)).clip(0, 1).mean(0)
             centre = np.mean if index in commonest or schema.axis(index).has_mean else np.median
-            tenths = [centre(each, 0) for each in np.array_split(rows[rows[:, 0].argsort(kind="stable"), :2], _GROUPS)]
+            tenths = [centre(each, 0) for each in np.array_split(rows[rows[:, 0].argsort(kind="stable"), :2], groups)]
             found[names[index]] = Calibration(LEVELS, passed, *np.array(tenths).T)
     return found

@@ -18,7 +18,7 @@ from .model import Model
 from .sample import for_inputs_of, sample
 
 _MAX_CELLS, _MAX_ROWS, MIN_ROWS = 2**22, 50_000, 20
-_PAIR_COLUMNS = 40
+_PAIR_COLUMNS, _FEW_ROWS = 40, 500
 _FALSE_ALARMS = 0.001
 _DETECTION_ALARM = 1.8  # An AUC's standard error is about 0.5 over the root of the rows.
 _FAR_RANGES = 10
@@ -38,6 +38,7 @@ class Check:
             1 for copies. It is None where the training rows could not be found.
         level_names: Each category's levels, by its name.
         calibration: On a run with targets, how the predictions for the first six hold, by name.
+        inputs: The columns that the model is given, which are never blamed.
     """
 
     real: np.ndarray = field(repr=False)
@@ -48,6 +49,7 @@ class Check:
     copying: float | None = None
     level_names: dict[str, list[str]] = field(default_factory=dict, repr=False)
     calibration: dict[str, Calibration] = field(default_factory=dict, repr=False)
+    inputs: list[int] = field(default_factory=list, repr=False)
 
     @cached_property
     def columns(self) -> Any:
@@ -70,7 +72,7 @@ class Check:
     @property
     def worst(self) -> str:
         """The name of the column whose samples are furthest from its real cells."""
-        return self.columns.distance.idxmax()
+        return self._modelled.distance.idxmax()
 
     @property
     def far_level(self) -> float:
@@ -87,8 +89,8 @@ class Check:
         """The two columns whose rank correlation the samples get most wrong."""
         if not len(self.correlations):
             return None
-        pairs, worst = np.triu_indices(self._ranks[0].shape[1], 1), np.abs(np.diff(self.correlations)).argmax()
-        return self.names[pairs[0][worst]], self.names[pairs[1][worst]]
+        first, second = np.array(np.triu_indices(self._ranks[0].shape[1], 1))[:, self._worst_pair]
+        return self.names[first], self.names[second]
 
     @property
     def worst_segment(self) -> str | None:
@@ -126,7 +128,7 @@ class Check:
         found = {}
         for index, name in enumerate(self.names):
             real, samples = self.observed(index)
-            if index not in self.levels and len(real) and (extent := np.ptp(real)):
+            if index not in (*self.levels, *self.inputs) and len(real) and (extent := np.ptp(real)):
                 found[name] = max(0.0, real.min() - samples.min(), samples.max() - real.max()) / extent
         return found
 
@@ -140,7 +142,7 @@ class Check:
         return (real, samples) if len(samples) else (real, real)
 
     def __str__(self) -> str:
-        shown = self.columns.sort_values("distance", ascending=False, kind="stable")[:10]
+        shown = self._modelled.sort_values("distance", ascending=False, kind="stable")[:10]
         lines = [
             f"{len(self.samples):,} samples against {len(self.real):,} real rows. Low and high are the "
             f"{100 * self.far_level:g}% and {100 - 100 * self.far_level:g}% quantiles.",
@@ -148,7 +150,7 @@ class Check:
         ]
         if len(self.correlations):
             error = np.abs(np.diff(self.correlations)).mean()
-            real, samples = self.correlations[np.abs(np.diff(self.correlations)).argmax()]
+            real, samples = self.correlations[self._worst_pair]
             lines.append(
                 f"Pairs:     rank correlations differ by {error:.3f} on average, and most for "
                 f"{' and '.join(map(repr, self.worst_pair or ()))}: {real:.2f} in real rows, {samples:.2f} in samples"
@@ -182,7 +184,7 @@ class Check:
         return str(self)
 
     def _verdict(self) -> str:
-        faults = {name: self._excess(index) for index, name in enumerate(self.names)}
+        faults = {name: self._excess(index) for index, name in enumerate(self.names) if index not in self.inputs}
         name = (
             self.worst if faults[self.worst] > 1 or max(faults.values()) <= 1 else max(faults, key=faults.__getitem__)
         )
@@ -212,10 +214,19 @@ class Check:
         names = self.level_names.get(name, [])
         return repr(names[int(code)]) if code < len(names) else "a rare level" if names else f"level {code:g}"
 
+    @property
+    def _modelled(self) -> Any:
+        return self.columns.drop([self.names[index] for index in self.inputs])
+
+    @property
+    def _worst_pair(self) -> int:
+        are_inputs = np.isin(np.triu_indices(self._ranks[0].shape[1], 1), self.inputs).all(0)
+        return int(np.where(are_inputs, -1, np.abs(np.diff(self.correlations))[:, 0]).argmax())
+
     @cached_property
     def _misfit(self) -> Misfit | None:
         real, samples = (rows[:, :_PAIR_COLUMNS] for rows in (self.real, with_gaps_of(self.real, self.samples)))
-        return worst_segment(real, samples, set(self.levels), _FALSE_ALARMS)
+        return worst_segment(real, samples, set(self.levels), _FALSE_ALARMS, self.inputs)
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:
@@ -247,9 +258,9 @@ def side_by_side(model: Model, data: Dataset) -> Check:
         raise ValueError(f"a check needs at least {MIN_ROWS} real rows, and {data.name} has {len(data)}")
     schema, most = model.schema, max(200, min(_MAX_ROWS, _MAX_CELLS // model.schema.features))
     rows = np.random.default_rng(0).permutation(len(data))
-    if data.weights is not None:  # Rows are left out and never repeated, or a classifier would know the repeats.
-        lots = np.random.default_rng(1).random(len(rows)) * np.quantile(data.weights[data.weights > 0], 0.98)
-        rows = rows[lots < data.weights[rows]]
+    if data.weights is not None:  # Rows repeat only if too few would be left, since a classifier knows the repeats.
+        kept = max(data.weights.sum() / data.weights.max(), min(data.effective_units(rows), _FEW_ROWS), MIN_ROWS)
+        rows = data.by_weight(rows, kept / len(rows))
     rows = rows[: most * (1 + bool(schema.inputs))]
     count = min(most, 5 * len(rows) + 1000)
     if schema.inputs:  # The samples take the inputs of other rows, for the same reason.
@@ -266,6 +277,7 @@ def side_by_side(model: Model, data: Dataset) -> Check:
         schema.level_counts,
         level_names=schema.levels,
         calibration=found,
+        inputs=list(schema.inputs),
     )
 
 

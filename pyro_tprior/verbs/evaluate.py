@@ -27,6 +27,6 @@ def evaluate(model: Model, data: Dataset, draws: int | None = None) -> dict[str,
             columns += [similarity(schema.as_images(x), schema.as_images(other)) for other in others]
         return np.stack(columns, axis=1, dtype=float)
 
-    elbo, squares, cells, *ssims = model.map(data, draws, measure, seed=0).mean(0).tolist()
+    elbo, squares, cells, *ssims = np.average(model.map(data, draws, measure, seed=0), 0, data.weights).tolist()
     rmse = (squares / cells) ** 0.5 if cells else 0.0
     return {"rows": len(data), "elbo": elbo, "rmse": rmse, **dict(zip(("ssim", "ssim_blank"), ssims))}

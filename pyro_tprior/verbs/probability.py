@@ -11,12 +11,16 @@ from ..data.given import Condition, column_names, read_condition
 from .model import Block, Model
 
 PROPOSALS = 8192
-_PARTICLES = 32
+_PARTICLES, _TRIALS, _TRIAL_PROPOSALS = 32, 2, 1024
+# Bins of a range's margin, by the share of its mass below them. They narrow toward both ends.
+_EDGES = 1 / (1 + np.exp(-np.linspace(-30, 30, 601)))
+_WIDTHS = np.diff(_EDGES)
+_BROAD, _KEPT_BROAD, _SMOOTHED_BINS = (_WIDTHS + 1 / len(_WIDTHS)) / 2, 0.1, 9
 
 
 def probability(model: Model, event: Mapping[Any, Any]) -> float:
     """On a run with inputs, it is the chance of the targets' part of the event, given the inputs' values."""
-    row, choices = read_condition(model.schema, event)
+    row, choices = read_condition(model.schema, event, possible=False)
     for index in np.setdiff1d(np.flatnonzero(~np.isnan(row[0])), model.schema.inputs):
         choices[index], row[0, index] = np.full((1, 2), row[0, index]), np.nan
     return min(1.0, float(np.exp(proposals(model, Condition(row, choices), PROPOSALS, 0, True)[1]).mean()))
@@ -25,27 +29,45 @@ def probability(model: Model, event: Mapping[Any, Any]) -> float:
 def proposals(model: Model, condition: Condition, count: int, seed: int, masses: bool) -> tuple[np.ndarray, np.ndarray]:
     """Rows that meet a condition, with gaps in the other cells, and their log importance weights.
 
-    Each open cell is drawn from its own margin inside its range, so no draw is wasted on a rare event. With `masses`
-    the weights' mean is the condition's probability. Without, a single value of a continuous column has its density.
+    Each open cell is drawn inside its range, so no draw is wasted on a rare event. The other cells may pin it to a
+    sliver of that range, so short trials first find where. With `masses` the weights' mean is the condition's
+    probability. Without, a single value of a continuous column has its density.
     """
     schema, random = model.schema, np.random.default_rng(seed)
-    rows, log_weights, log_margins = condition.row.repeat(count, 0), np.zeros(count), np.zeros(count)
     numbers = [index for index in condition.choices if column_names(schema)[index] not in schema.levels]
-    for index, choices in condition.choices.items():
-        low, high = choices[random.permutation(count) % len(choices)].T
-        rows[:, index], log_weights = low, log_weights + math.log(len(choices))
-        if index in numbers:
-            uniform = (random.permutation(count) + random.random(count)) / count
-            rows[:, index], log_margin, log_mass = schema.axis(index).draw_between(low, high, uniform)
-            log_margins += log_margin
-            log_weights += np.where((low < high) | masses, log_mass, log_margin)
-    if len(numbers) == np.count_nonzero(~np.isnan(rows[0])) <= 1:
-        return rows, log_weights  # One number alone follows its margin.
-    if model.vae.latent.amortized:
+    is_alone = len(numbers) == np.count_nonzero(~np.isnan(condition.row)) + len(condition.choices) <= 1
+    if model.vae.latent.amortized and not is_alone:
         raise ValueError("with --df amortized the model defines no log p(x), which a range or a set needs")
+    ranges = [] if is_alone else [index for index in numbers if np.diff(condition.choices[index]).any()]
+    shares = dict.fromkeys(ranges, _BROAD)
 
     def log_prob(block: Block) -> np.ndarray:
         return model.inference.log_prob(block.batch, _PARTICLES, shared=False).cpu().numpy() + block.log_jacobian
 
-    data = Dataset("the condition", rows, rows.shape[1:])
-    return rows, log_weights + model.map(data, _PARTICLES, log_prob, seed=seed) - log_margins
+    def draw(count: int) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+        rows, log_weights, log_margins, bins = condition.row.repeat(count, 0), np.zeros(count), np.zeros(count), {}
+        for index, choices in condition.choices.items():
+            low, high = choices[random.permutation(count) % len(choices)].T
+            rows[:, index], log_weights = low, log_weights + math.log(len(choices))
+            uniform = (random.permutation(count) + random.random(count)) / count
+            if index in shares:
+                place = np.interp(uniform, np.append(0, shares[index].cumsum()), np.arange(len(_EDGES)))
+                uniform = np.interp(place, np.arange(len(_EDGES)), _EDGES)
+                bins[index] = place.astype(int).clip(max=len(_WIDTHS) - 1)
+                log_weights += np.log(_WIDTHS / shares[index])[bins[index]]
+            if index in numbers:
+                rows[:, index], log_margin, log_mass = schema.axis(index).draw_between(low, high, uniform)
+                log_margins += log_margin
+                log_weights += np.where((low < high) | masses, log_mass, log_margin)
+        if not is_alone:  # One number alone follows its margin.
+            data = Dataset("the condition", rows, rows.shape[1:])
+            log_weights += model.map(data, _PARTICLES, log_prob, seed=seed) - log_margins
+        return rows, log_weights, bins
+
+    for _ in range(_TRIALS if shares else 0):
+        _, log_weights, bins = draw(_TRIAL_PROPOSALS)
+        for index in bins if np.isfinite(log_weights.max()) else ():
+            found = np.bincount(bins[index], np.exp(log_weights - log_weights.max()), len(_WIDTHS))
+            found = np.convolve(found, np.hanning(_SMOOTHED_BINS), "same")
+            shares[index] = (1 - _KEPT_BROAD) * found / found.sum() + _KEPT_BROAD * _BROAD
+    return draw(count)[:2]

@@ -60,20 +60,22 @@ def for_inputs_of(model: Model, rows: np.ndarray, count: int) -> np.ndarray:
 
 def _within(model: Model, condition: Condition, count: int, training_rows: int, noise: bool, seed: int) -> np.ndarray:
     """Rows for a condition with ranges or sets. Its own cells are drawn first, and the others given those."""
-    each = model.inference.cheap_draws if count > _MIN_DISTINCT else 1
+    each = max(1, min(model.inference.cheap_draws, count // _MIN_DISTINCT))
     rows, log_weights = proposals(model, condition, min(max(PROPOSALS, 4 * count // each), _MAX_PROPOSALS), seed, False)
     names = " and ".join(repr(column_names(model.schema)[index]) for index in condition.choices)
     if not np.isfinite(log_weights).any():
         raise ValueError(f"the range for {names} is empty: it holds no value that the model can give")
+    random, weights = np.random.default_rng([seed, 1]), np.exp(log_weights - log_weights.max())
+    rows = rows[random.choice(len(rows), max(_MIN_DISTINCT, -(-count // each)), p=weights / weights.sum())]
     if np.isnan(condition.row[0, model.schema.targets]).all() and all(
         np.diff(c).any() for c in condition.choices.values()
     ):
-        nats = math.log(len(rows)) - np.logaddexp.reduce(log_weights)
+        nats = math.log(len(weights)) - np.logaddexp.reduce(log_weights)
         _judge(f"the model gives such values of {names}", nats, nats > _IMPOSSIBLE, training_rows)
-    random, weights = np.random.default_rng([seed, 1]), np.exp(log_weights - log_weights.max())
-    chosen = Dataset(
-        "the condition", rows[random.choice(len(rows), -(-count // each), p=weights / weights.sum())], rows.shape[1:]
-    )
+    elif (margins := model.schema.marginal_surprise(rows[:_MIN_DISTINCT])) is not None:
+        # The weights hold densities, which are no chance to judge. So the mildest row is judged as if it were given.
+        _check_support(model, rows[[margins[:, list(condition.choices)].max(1).argmin()]], training_rows)
+    chosen = Dataset("the condition", rows[: -(-count // each)], rows.shape[1:])
 
     def draw(block: Block) -> np.ndarray:
         cells = torch.cat(list(model.inference.draws(block.batch, each, _RANGE_PARTICLES, noise)))

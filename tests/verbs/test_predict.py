@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from conftest import assert_same_run
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
@@ -227,3 +228,59 @@ def test_constants_and_rare_levels_are_predicted_too():
     assert found[["rate_mean", "rate_above_0.1", "rate_above_0.19"]].tolist() == pytest.approx([0.19, 1, 0], abs=1e-6)
     assert found[["line_p_fire", "line_p_flood", "line_p_(rare)"]].sum() == pytest.approx(1)
     assert len(run.check(table).calibration) == 3
+
+
+def line(count=1000):
+    x = (rng := np.random.default_rng(0)).normal(size=count)
+    return pd.DataFrame({"x": x, "y": 2 * x + 0.3 * rng.normal(size=count)})
+
+
+@pytest.mark.parametrize("options", [{"target": "y"}, {}], ids=str)
+def test_a_range_holds_when_other_cells_pin_its_column_down(options):
+    run = tp.train(line(), hidden=32, epochs=40, decay=40, warmup=4, **options)
+    x = 4 if options else (3, None)
+    assert run.probability({"x": x, "y": (0, None)}) == pytest.approx(1 if options else run.probability({"x": x}), 0.15)
+    assert run.sample(500, given={"x": 3, "y": (0, None)}).y.nunique() > 200
+
+
+def test_conditions_are_read_as_they_are_meant(run):
+    joint, inputs = trained(), {"age": 20, "area": "coast"}
+    for wild in {"cost": (1e12, None), "area": "town"}, {"cost": [1e12, 2e12]}:
+        with pytest.raises(ValueError, match="no support"):
+            joint.sample(2, given=wild)
+    assert set(joint.sample(50, given={"area": pd.Series(["town", "coast"]).unique()}).area) == {"town", "coast"}
+    assert run.probability(inputs | {"cost": -1}) == 0
+    for odd in {"area": "hills"}, {"area": None}, {"age": np.nan}:
+        expected = run.predict(pd.DataFrame([inputs | odd])).line_p_flood[0]
+        assert run.probability(inputs | odd | {"line": "flood"}) == pytest.approx(expected, abs=0.05)
+
+
+def test_a_few_heavy_rows_count_in_full_everywhere():
+    table = line(3000).assign(w=1.0)
+    table.loc[:29, ["y", "w"]] = np.c_[table.y[:30] + 20, np.full(30, 100.0)]
+    run = tp.train(table, weight="w", epochs=1, hidden=8, out="run")
+    assert (run.check(table).real[:, 1] > 10).mean() == pytest.approx(0.5, abs=0.05)
+    only = table.assign(w=1.0 * (table.y > 10))
+    assert run.evaluate(only)["rmse"] == pytest.approx(run.evaluate(table[:30])["rmse"])
+    with pytest.raises(ValueError, match="changed data"):
+        tp.train(only.assign(w=only.w + 1), out="run", resume=True, epochs=2)
+    for weight, message in ("ww", "cannot weight by 'ww'"), (table.w, "must be a column's name"):
+        with pytest.raises(ValueError, match=message):
+            tp.train(table, weight=weight)
+
+
+def test_a_small_check_blames_no_input_and_shows_no_single_row():
+    table = line(24)
+    found = tp.train(table, target="y", epochs=1, hidden=8).check(table)
+    assert found.worst == "y"
+    assert not np.isclose(found.calibration["y"].actual[:, None], table.y.to_numpy(), 1e-6).any()
+
+
+def test_inputs_alone_may_come_in_any_form():
+    table = line(100).round({"x": 0})
+    table[["x"]].to_csv("inputs.csv", header=False, index=False)
+    for data in table, table.to_numpy():
+        run = tp.train(data, target="y" if data is table else 1, epochs=1, hidden=8)
+        expected = np.asarray(run.impute(table.assign(y=np.nan).to_numpy()))
+        for form in "inputs.csv", table.x, table.x.to_numpy(), torch.tensor(table[["x"]].to_numpy()).long():
+            np.testing.assert_allclose(np.asarray(run.impute(form), float), expected, atol=1e-4)

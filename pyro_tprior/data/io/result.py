@@ -102,7 +102,8 @@ class Result:
     def like(self, data: Any) -> Any:
         """A tensor for a tensor, a table of its own library for a table, pandas' for a file, or else an array."""
         if isinstance(data, torch.Tensor):
-            dtype = data.dtype if data.is_floating_point() or self.fills_gaps else torch.get_default_dtype()
+            is_unchanged = self.fills_gaps and data.shape == self.array.shape
+            dtype = data.dtype if data.is_floating_point() or is_unchanged else torch.get_default_dtype()
             return torch.from_numpy(self.array).to(data.device, dtype)
         if not (self.names and (self.source is None or self._has_columns)):
             return self.array

@@ -17,7 +17,7 @@ from .noise import LinkedLikelihood
 from .vae import LinkedVAE
 
 _MAX_COLUMNS, _FEW_TARGETS, _ROWS_A_COLUMN = 100, 4, 200
-_MANY_ROWS, _TIED_SHARE, _MUON_CROWDING = 10_000, 0.1, 0.01
+_MANY_ROWS, _TIED_SHARE, _MOSTLY_TIED, _MUON_CROWDING = 10_000, 0.1, 0.75, 0.01
 
 
 def links_pay(data: Dataset) -> bool:
@@ -32,9 +32,14 @@ def links_pay(data: Dataset) -> bool:
         return _has_few_targets(data)
     if data.levels or len(data) < _ROWS_A_COLUMN * columns:
         return bool(data.levels)
-    rows = data.values[:: len(data) // _MANY_ROWS + 1]
+    return bool(_tied_shares(data).max() >= _TIED_SHARE)
+
+
+def _tied_shares(data: Dataset) -> np.ndarray:
+    """For each modelled column, the share of the rows that hold its commonest value. A constant counts as 0."""
+    rows = np.delete(data.values[:: len(data) // _MANY_ROWS + 1], data.inputs, 1)
     counts = (np.unique(column[column == column], return_counts=True)[1] for column in rows.T)
-    return any(len(each) > 1 and each.max() >= _TIED_SHARE * len(rows) for each in counts)
+    return np.array([each.max() / len(rows) if len(each) > 1 else 0.0 for each in counts])
 
 
 def _has_few_targets(data: Dataset) -> bool:
@@ -57,6 +62,8 @@ class LinkedBlueprint(TableBlueprint):
         chosen |= {"weight_decay": min(3.0, 600 * crowding**1.5), "dropout": dropout}
         if _has_few_targets(data):  # A few cells teach far less than a whole row, so the weights need more smoothing.
             chosen |= {"lr": 0.02, "weight_decay": min(1.0, 50 / rows**0.5), "average": 0.2, "hide": 0.05}
+            if (tied := float(_tied_shares(data).min())) > _MOSTLY_TIED:  # Such as claims: only the other rows teach.
+                chosen["weight_decay"] = max(chosen["weight_decay"], min(3.0, 5000 / (1 + (1 - tied) * rows)))
             return chosen | {"dropout": dropout / 2}
         # Muon learns fine structure in fewer steps, but from few rows it learns their noise as fast.
         if given.get("optimizer", "muon" if crowding <= _MUON_CROWDING else "adam") == "muon":
