@@ -53,7 +53,6 @@ def posterior_bytes(vae: VAE, device: torch.device) -> int:
 
 def available_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
+        return torch.cuda.mem_get_info(device)[0]
     limits = [file.read_bytes().strip() for file in _CGROUP_LIMITS if file.exists()]
     return min([psutil.virtual_memory().available, *(int(limit) for limit in limits if limit.isdigit())])

@@ -161,3 +161,14 @@ def test_passes_shrink_to_the_free_memory(rows, monkeypatch):
     monkeypatch.setattr(tp.memory, "available_memory", lambda device: 2**24)
     assert tp.memory.rows_at_once(run.vae, 128) < min(len(rows), roomy / 100)
     np.testing.assert_allclose(run.log_prob(rows), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"optimizer": "muon"}, {"target": ["a", "side"], "weight": "w"}], ids=str)
+def test_links_predict_on_the_gpu_as_on_the_cpu(options, rows):
+    table = pd.DataFrame(rows.round(2), columns=list("abcd")).assign(side=np.where(rows[:, 0] > 0, "up", "down"))
+    table["w"] = 1 + np.arange(len(table)) % 3
+    assert_like_plain(table, "auto", **options)
+    runs = tp.train(table, out="run", **OPTIONS | options), tp.load("run", device="cpu")
+    np.testing.assert_allclose(*(run.predict(table[:9], target="a", quantiles=0.9) for run in runs), atol=0.1)
+    event = {"a": (low := table.a.median(), None), **table[list("bcd")].iloc[0]}
+    assert runs[0].sample(5, given=event).a.min() >= low

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import NullLocator
 
 from ..verbs.check import Check
 from . import plots
@@ -54,7 +54,7 @@ def _calibration(check: Check, passing: Axes, tenths: Axes) -> None:
     passing.set(xscale="logit", yscale="logit")
     for axis in passing.xaxis, passing.yaxis:
         axis.set_ticks(_CHANCES, [f"{each:.0%}" for each in _CHANCES])
-        axis.set_minor_formatter(NullFormatter())
+        axis.set_minor_locator(NullLocator())
     middle = float(np.mean(tenths.get_xlim()))
     tenths.axline((middle, middle), slope=1, color=GREY, linewidth=1, zorder=0)
     passing.legend(frameon=False, fontsize=8)
