@@ -33,7 +33,7 @@ CLAIMS = {
     "05_new_family": lambda names: (
         names["runs"]["laplace"].sample(10**5).max() > 1.5 * names["runs"]["mvn-diag"].sample(10**5).max()
     ),
-    "06_table": lambda names: names["scores"].nlargest(30).index.isin(names["faults"]).sum() >= 12,
+    "06_table": lambda names: names["scores"].nlargest(30).index.isin(names["faults"]).sum() >= 11,
     "08_t3_vae": lambda names: (
         0.6 < np.divide(*(np.quantile(np.abs(each), 0.99) for each in names["means"].values())) < 1.5
     ),

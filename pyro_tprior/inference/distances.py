@@ -232,5 +232,5 @@ def limits(rows: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
 
 def usual(values: Tensor) -> Tensor:
     """The median and the interquartile range. A table of mostly identical rows has no range of its own."""
-    low, median, high = values.nanquantile(values.new_tensor([0.25, 0.5, 0.75]))
+    low, median, high = values.nanquantile(values.new_tensor([0.25, 0.5, 0.75]), 0)
     return torch.stack([median, (high - low).clamp(min=_MIN_SPREAD)])

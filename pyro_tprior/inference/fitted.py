@@ -13,7 +13,7 @@ class Detector(NamedTuple):
 
     distances: Distances
     range: Tensor | None  # The bounds of each number's cell, if the model judges patterns and not whole densities.
-    usual: Tensor  # The median and the interquartile range of the VAE's surprise at a row.
+    usual: Tensor  # The median and the interquartile range of each of the VAE's measures of a row.
 
 
 @dataclass

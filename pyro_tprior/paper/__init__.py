@@ -5,6 +5,10 @@ from typing import Any
 PINNED: dict[str, Any] = {
     "network": "linear",
     "components": 1,
+    "links": False,
+    "optimizer": "adam",
+    "weight_decay": 0.0,
+    "average": 0.0,
     "prior_scale": 1.0,
     "particles": 1,
     "kl_weight": 1.0,

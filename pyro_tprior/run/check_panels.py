@@ -68,7 +68,7 @@ def _legend(name: str) -> str:
 
 
 def _distances(axes: Axes, check: Check) -> None:
-    worst = check.columns.distance.nlargest(_BARS)[::-1]
+    worst = check.modelled.distance.nlargest(_BARS)[::-1]
     axes.barh(range(len(worst)), worst, color=COLOURS[0])
     axes.set_yticks(range(len(worst)), [name[:_NAME_LENGTH] for name in worst.index], parse_math=False)
     label(axes, "The columns that fit worst", "distance of samples from real rows (0 to 1)")

@@ -57,20 +57,20 @@ def fit(model: Model, training: Dataset, validation: Dataset | None) -> tuple[De
 
 def terms(model: Model, data: Dataset, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
     """Each row's distance and surprise, both in interquartile ranges above their medians."""
-    return _distances(model, data, detector), _standard(_surprises(model, data, detector.range), detector)
+    return _distances(model, data, detector), _standard(_surprises(model, data, detector.range), detector)[0]
 
 
 def _joined(model: Model, data: Dataset, detector: Detector, surprises: np.ndarray) -> np.ndarray:
-    surprises = _standard(surprises, detector)
+    first, pattern = _standard(surprises, detector)[[0, -1]]
     if model.schema.inputs:  # Odd inputs are no fault of the targets.
-        return surprises
-    far = _distances(model, data, detector)
-    return np.maximum(far, surprises) if detector.range is None else far + (surprises - _PATTERN_FROM).clip(0)
+        return first
+    far = _distances(model, data, detector) + (pattern - _PATTERN_FROM).clip(0)
+    return np.maximum(far, first) if detector.range is None else far
 
 
 def _standard(surprises: np.ndarray, detector: Detector) -> np.ndarray:
-    median, spread = detector.usual.tolist()
-    return np.nan_to_num((surprises - median) / spread)
+    median, spread = np.array(detector.usual.tolist())
+    return np.nan_to_num((surprises - median) / spread).T
 
 
 def _distances(model: Model, data: Dataset, detector: Detector) -> np.ndarray:
@@ -80,22 +80,26 @@ def _distances(model: Model, data: Dataset, detector: Detector) -> np.ndarray:
 
 
 def _surprises(model: Model, data: Dataset, ends: Tensor | None) -> np.ndarray:
-    """The model's own measure of each row, or NaN for one with nothing to judge."""
+    """A column for each of the model's own measures, with NaN for a row that has nothing to judge.
+
+    A table has two: how unlikely the row is, and how much less likely its cells are together than apart.
+    """
     if ends is not None:
-        return _patterns(model, data, ends)
+        return _patterns(model, data, ends)[:, None]
     if model.schema.inputs:
-        totals = np.nansum(explain(model, data, _PARTICLES).values, 1)
+        totals = np.nansum(explain(model, data, _PARTICLES).values, 1, keepdims=True)
     else:
 
-        def improbability(block: Block) -> np.ndarray:
-            log_prob = model.log_density(block.batch, _PARTICLES).cpu().numpy() + block.log_jacobian
-            return -(log_prob + block.schema.log_units(block.raw))
+        def both(block: Block) -> np.ndarray:
+            together = model.log_density(block.batch, _PARTICLES)
+            log_mass = together.cpu().numpy() + block.log_jacobian + block.schema.log_units(block.raw)
+            return np.c_[-log_mass, (block.schema.log_margins(block.batch) - together).cpu().numpy()]
 
         # A gap takes its likeliest value, since rows with other cells would have densities in other units.
         filled = replace(data, values=impute(model, data, _PARTICLES).values) if data.survey.has_missing else data
-        totals = model.map(filled, _PARTICLES, improbability)
+        totals = model.map(filled, _PARTICLES, both)
     empty = (np.isnan(raw[:, model.schema.targets]).all(1) for _, raw in chunks(data.values))
-    return np.where(np.concatenate(list(empty)), np.nan, totals)
+    return np.where(np.concatenate(list(empty))[:, None], np.nan, totals)
 
 
 def _patterns(model: Model, data: Dataset, ends: Tensor) -> np.ndarray:

@@ -72,7 +72,7 @@ class Check:
     @property
     def worst(self) -> str:
         """The name of the column whose samples are furthest from its real cells."""
-        return self._modelled.distance.idxmax()
+        return self.modelled.distance.idxmax()
 
     @property
     def far_level(self) -> float:
@@ -142,7 +142,7 @@ class Check:
         return (real, samples) if len(samples) else (real, real)
 
     def __str__(self) -> str:
-        shown = self._modelled.sort_values("distance", ascending=False, kind="stable")[:10]
+        shown = self.modelled.sort_values("distance", ascending=False, kind="stable")[:10]
         lines = [
             f"{len(self.samples):,} samples against {len(self.real):,} real rows. Low and high are the "
             f"{100 * self.far_level:g}% and {100 - 100 * self.far_level:g}% quantiles.",
@@ -215,7 +215,8 @@ class Check:
         return repr(names[int(code)]) if code < len(names) else "a rare level" if names else f"level {code:g}"
 
     @property
-    def _modelled(self) -> Any:
+    def modelled(self) -> Any:
+        """`columns`, without the inputs."""
         return self.columns.drop([self.names[index] for index in self.inputs])
 
     @property

@@ -142,7 +142,8 @@ def test_typed_formats_keep_their_types(seed):
             pd.testing.assert_frame_equal(filled.mask(frame.isna()), frame.mask(frame.isna()), check_exact=True)
         for verb in run.encode, run.reconstruct, partial(run.score, particles=2), partial(run.explain, particles=2):
             verb(source, out="out.parquet")
-            for answer in verb(source), pd.read_parquet("out.parquet"):
+            is_explain = getattr(verb, "func", None) == run.explain  # It carries columns only into files.
+            for answer in [pd.read_parquet("out.parquet"), verb(source)][: 2 - is_explain]:
                 pd.testing.assert_frame_equal(answer[carried], frame[carried], check_exact=True)
         assert run.log_prob(source, 2).index.equals(frame.index)
     assert run.sample(5).dtypes.equals(frame[modelled].dtypes)
@@ -170,8 +171,9 @@ def test_labels_of_any_type(labels):
     fit(frame, exclude=[str(list(labels)[2])]).save("run")
     run = tp.load("run")
     assert run.sample(2).columns.tolist() == labels[:2].tolist() and run.sample(2).columns.names == labels.names
-    for verb in run.impute, run.reconstruct, run.explain:
+    for verb in run.impute, run.reconstruct:
         pd.testing.assert_index_equal(verb(frame).columns, labels)
+    pd.testing.assert_index_equal(run.explain(frame).columns, labels[:2])
     scores = run.score(frame)
     assert scores.columns[0] == labels[2] and scores["log_prob"].shape == (ROWS,)
     for name in OUTPUTS:
