@@ -67,7 +67,7 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
     for _ in range(_TRIALS if shares else 0):
         _, log_weights, bins = draw(_TRIAL_PROPOSALS)
         for index in bins if np.isfinite(log_weights.max()) else ():
-            found = np.bincount(bins[index], np.exp(log_weights - log_weights.max()), len(_WIDTHS))
-            found = np.convolve(found, np.hanning(_SMOOTHED_BINS), "same")
+            totals = np.bincount(bins[index], np.exp(log_weights - log_weights.max()), len(_WIDTHS))
+            found = np.convolve(totals, np.hanning(_SMOOTHED_BINS), "same")
             shares[index] = (1 - _KEPT_BROAD) * found / found.sum() + _KEPT_BROAD * _BROAD
     return draw(count)[:2]

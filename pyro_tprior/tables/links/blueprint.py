@@ -61,10 +61,10 @@ class LinkedBlueprint(TableBlueprint):
         dropout = min(0.3, max(0.0, 6 * crowding - 0.03))
         chosen |= {"weight_decay": min(3.0, 600 * crowding**1.5), "dropout": dropout}
         if _has_few_targets(data):  # A few cells teach far less than a whole row, so the weights need more smoothing.
-            chosen |= {"lr": 0.02, "weight_decay": min(1.0, 50 / rows**0.5), "average": 0.2, "hide": 0.05}
+            decay = min(1.0, 50 / rows**0.5)
             if (tied := float(_tied_shares(data).min())) > _MOSTLY_TIED:  # Such as claims: only the other rows teach.
-                chosen["weight_decay"] = max(chosen["weight_decay"], min(3.0, 5000 / (1 + (1 - tied) * rows)))
-            return chosen | {"dropout": dropout / 2}
+                decay = max(decay, min(3.0, 5000 / (1 + (1 - tied) * rows)))
+            return chosen | {"lr": 0.02, "weight_decay": decay, "average": 0.2, "hide": 0.05, "dropout": dropout / 2}
         # Muon learns fine structure in fewer steps, but from few rows it learns their noise as fast.
         if given.get("optimizer", "muon" if crowding <= _MUON_CROWDING else "adam") == "muon":
             chosen |= {"optimizer": "muon", "lr": 0.025}
