@@ -26,6 +26,7 @@ _USUAL_CELLS, _USUAL_MIN_ROWS, _USUAL_MAX_ROWS = 2**19, 100, 1000
 _MIN_HELD_OUT = 20
 _SCORE_STEP = 0.01
 _PATTERN_FROM = 1.0  # In interquartile ranges above the median.
+_PATTERN_REACH = 8.0  # The logit of a number's quantile, past which the pattern no longer follows it.
 
 
 def anomaly_score(model: Model, data: Dataset) -> Result:
@@ -93,11 +94,15 @@ def _surprises(model: Model, data: Dataset, ends: Tensor | None) -> np.ndarray:
         def both(block: Block) -> np.ndarray:
             together = model.log_density(block.batch, _PARTICLES)
             log_mass = together.cpu().numpy() + block.log_jacobian + block.schema.log_units(block.raw)
-            return np.c_[-log_mass, (block.schema.log_margins(block.batch) - together).cpu().numpy()]
+            is_far = (block.batch.cells[:, : block.schema.numbers].abs() > _PATTERN_REACH).any(1)
+            pattern = (block.schema.log_margins(block.batch) - together).masked_fill(is_far, torch.nan)
+            return np.c_[-log_mass, pattern.cpu().numpy()]
 
         # A gap takes its likeliest value, since rows with other cells would have densities in other units.
         filled = replace(data, values=impute(model, data, _PARTICLES).values) if data.survey.has_missing else data
         totals = model.map(filled, _PARTICLES, both)
+        if len(far := np.flatnonzero(np.isnan(totals[:, 1]))):
+            totals[far, 1] = _patterns(model, filled.subset(far), torch.tensor([[-1.0], [1.0]]) * _PATTERN_REACH)
     empty = (np.isnan(raw[:, model.schema.targets]).all(1) for _, raw in chunks(data.values))
     return np.where(np.concatenate(list(empty))[:, None], np.nan, totals)
 

@@ -10,7 +10,8 @@ from .anomaly_score import anomaly_score
 from .log_prob import log_prob
 from .model import Model
 
-_TAIL_UNITS, _MIN_TAIL_SCALE = 10, 0.25
+_TAIL_UNITS = 10
+_MIN_TAIL_SCALE = 1.5  # The highest of a few held-out scores are still ordinary ones, and understate the tail.
 
 
 def score(model: Model, data: Dataset, particles: int) -> Result:
