@@ -103,9 +103,8 @@ def with_gaps_for(table: Table, names: list[str], levels: Levels) -> Table:
     if absent and table.frame is not None:
         from .io.frames import to_table
 
-        return to_table(
-            table.frame.assign(**{name: None if name in levels else np.nan for name in absent}), table.decimal
-        )
+        frame = table.frame.assign(**{name: None if name in levels else np.nan for name in absent})
+        return replace(to_table(frame, table.decimal), date_order=table.date_order)
     for name in absent:
         kind = pa.float64() if table.is_typed and name not in levels else pa.string()
         columns = [*table.columns, pa.chunked_array([pa.nulls(len(table), kind)])]
@@ -124,6 +123,8 @@ def _gap_words(table: Table, numeric: list[int]) -> set[str]:
 def _by_own_names(table: Table, declared: Mapping[str, str]) -> dict[str, str]:
     own = {}
     for (name, kind), place in zip(declared.items(), locate([name.strip() for name in declared], table.names)):
+        if place is None and kind == "time":  # It may be an index, which `read_times` finds.
+            continue
         if place is None:
             raise ValueError(
                 f"cannot {attempt(kind)} {name!r}: the columns of {table.origin} are {listed(table.names)}"

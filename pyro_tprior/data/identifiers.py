@@ -22,9 +22,15 @@ def why_carried(name: str, column: np.ndarray, high: float, leads_unnamed_column
     low = np.fmin.reduce(column) if high > 10_000 else 0
     if 10_000 < low <= high < 80_000 and _DATE_NAME.search(name):  # A spreadsheet's count of days since 1900.
         return "date"
-    for time_digits in (0, 4, 6):  # YYYYMMDD, then perhaps hhmm and ss.
-        if 1800e4 < low / 10**time_digits <= high / 10**time_digits < 2200e4:
-            days = column[~np.isnan(column)] // 10**time_digits
+    return "date" if low > 1e7 and are_packed_dates(column) else None
+
+
+def are_packed_dates(column: np.ndarray) -> bool:
+    """Whether the numbers are YYYYMMDD, then perhaps hhmm and ss."""
+    filled = column[~np.isnan(column)]
+    for time_digits in (0, 4, 6):
+        if 1800e4 < filled.min() / 10**time_digits <= filled.max() / 10**time_digits < 2200e4:
+            days = filled // 10**time_digits
             month, day = days // 100 % 100, days % 100
-            return "date" if ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all() else None
-    return None
+            return bool(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31) & (filled % 1 == 0)).all())
+    return False

@@ -56,6 +56,7 @@ def read(
     if not isinstance(source, Dataset):
         from .features import choose_features, select_features, with_gaps_for
 
+        source.date_order = dialect.date_order
         if schema and schema.columns and schema.all_columns:
             rest = [name for index, name in enumerate(schema.columns) if index not in optional]
             if optional and not source.has_header and len(source.names) == len(rest):

@@ -11,3 +11,4 @@ class Dialect(NamedTuple):
     header: bool | None = None
     encoding: str | None = None
     sheet: str | None = None
+    date_order: str | None = None

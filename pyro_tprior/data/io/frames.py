@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -38,6 +39,14 @@ class _Columns(Sequence):
 
 def to_table(frame: pd.DataFrame, decimal: str | None) -> Table:
     return Table("the DataFrame", list(map(str, frame.columns.tolist())), _Columns(frame), decimal=decimal, frame=frame)
+
+
+def index_table(table: Table) -> Table:
+    """The levels of a DataFrame's index as columns. One without a name goes by "index"."""
+    index = table.frame.index
+    names = [f"level_{level}" if name is None else name for level, name in enumerate(index.names)]
+    frame = index.to_frame(index=False, name=names if index.nlevels > 1 else "index" if index.name is None else names[0])
+    return replace(to_table(frame, table.decimal), date_order=table.date_order)
 
 
 def plain_positions(frame: pd.DataFrame) -> set[int]:

@@ -29,7 +29,8 @@ def unless_our_output(dialect: Dialect, start: bytes, known: Sequence[str]) -> D
                     decimal = dialect.decimal
                     if decimal == "," and _has_points(islice(rows, HEAD_ROWS), places, separator):
                         decimal = None
-                    return Dialect(separator, decimal, True, dialect.encoding if keeps_encoding else None)
+                    encoding = dialect.encoding if keeps_encoding else None
+                    return Dialect(separator, decimal, True, encoding, None, dialect.date_order)
     return dialect
 
 

@@ -33,6 +33,7 @@ class Table:
     frame: Any = None  # The DataFrame that it stands for.
     # By position, where a workbook's column mixes numbers with text: which of its cells were numbers.
     number_cells: dict[int, np.ndarray] = field(default_factory=dict)
+    date_order: str | None = None  # Whether the user has said that the day or the month comes first.
 
     def __post_init__(self) -> None:
         check_width(self.origin, len(self.names))
