@@ -54,6 +54,7 @@ class Reading(TypedDict, total=False):
     header: bool | None
     encoding: str | None
     sheet: str | None
+    date_order: str | None
     data_dir: File
 
 
@@ -63,7 +64,7 @@ class Run:
     Its methods take a path, an array, a tensor or a DataFrame, and answer in kind, row for row, in the
     data's own units. With `out`, they write the answer to that file instead, and return its number of rows.
     They repeat exactly, leave torch's global generator as it was, and may be called from several threads.
-    Those that read rows also take `sep`, `decimal`, `header`, `encoding`, `sheet` and `data_dir`, as `train` does.
+    Those that read rows also take `sep`, `decimal`, `header`, `encoding`, `sheet`, `date_order` and `data_dir`.
 
     Attributes:
         vae: The trained `VAE`.

@@ -41,7 +41,8 @@ NUMBER = Values("a number", "X", [click.FLOAT])
 FLAG = Values("True or False", "", [click.BOOL])
 NAMES = Values("column names", "COLUMN", [])
 COLUMN = Values("a column's name", "COLUMN", [click.types.convert_type(str.strip)])
-KINDS = Values("NAME=KIND, where KIND is number, integer, category or carry", "NAME=KIND", [])
+_KIND_NAMES = "number", "integer", "category", "date", "id", "carry"
+KINDS = Values("NAME=KIND, where KIND is number, integer, category, date, id or carry", "NAME=KIND", [])
 TEXT = Values("text", "TEXT", [click.STRING])
 NAME = Values("a name", "NAME", [click.types.convert_type(str.lower)])
 DEVICE = _one_of("auto", "cpu", "cuda")
@@ -70,7 +71,7 @@ class Config:
     )
     exclude: list[str] | None = _option(NAMES, "A column to carry through without modelling it, such as a label.")
     columns: dict[str, str] | None = _option(
-        KINDS, "A column's kind, where the inferred one is wrong: number, integer, category or carry."
+        KINDS, "A column's kind, where the inferred one is wrong: number, integer, category, date, id or carry."
     )
     target: list[str] | None = _option(NAMES, "A column to learn given the others, which are then inputs.")
     input: list[str] | None = _option(NAMES, "A column that the model is given, while it learns the others.")
@@ -85,6 +86,7 @@ class Config:
     header: bool | None = _option(FLAG, "Whether a table's first row holds its column names.")
     encoding: str | None = _option(TEXT, "A table's text encoding, such as cp1252.")
     sheet: str | None = _option(TEXT, "The sheet of a workbook to read.")
+    date_order: str | None = _option(_one_of("day-first", "month-first"), "How to read a date such as 03/04/2024.")
 
     links: bool = _option(FLAG, "Whether a table's cells are drawn given each other. Default: the data decides.")
     components: int = _option(COUNT, "Make the prior a learned mixture of this many. Default: 16 or 32 for tables.")
@@ -159,6 +161,7 @@ class Options(TypedDict, total=False):
     header: bool
     encoding: str
     sheet: str
+    date_order: Literal["day-first", "month-first"]
     links: bool
     components: int
     df: Literal["learned", "amortized"] | float
@@ -247,6 +250,6 @@ def _kinds(given: Any) -> dict[str, str]:
     texts = [given] if isinstance(given, str) else given
     pairs = given.items() if isinstance(given, Mapping) else [str(text).rpartition("=")[::2] for text in texts]
     for name, kind in pairs:
-        if name == "" or str(kind).strip().lower() not in ("number", "integer", "category", "carry"):
+        if name == "" or str(kind).strip().lower() not in _KIND_NAMES:
             raise ValueError(f"--column takes {KINDS.description}, not {f'{name}={kind}'.lstrip('=')!r}")
     return {str(name).strip(): kind.strip().lower() for name, kind in pairs}

@@ -45,7 +45,9 @@ def index_table(table: Table) -> Table:
     """The levels of a DataFrame's index as columns. One without a name goes by "index"."""
     index = table.frame.index
     names = [f"level_{level}" if name is None else name for level, name in enumerate(index.names)]
-    frame = index.to_frame(index=False, name=names if index.nlevels > 1 else "index" if index.name is None else names[0])
+    frame = index.to_frame(
+        index=False, name=names if index.nlevels > 1 else "index" if index.name is None else names[0]
+    )
     return replace(to_table(frame, table.decimal), date_order=table.date_order)
 
 
