@@ -21,12 +21,14 @@ from .pooling import Pooled, pool
 from .run.run import Run, load
 from .run.train import DivergenceError, train
 from .vae import VAE
+from .verbs.backtest import Backtest
 from .verbs.check import Check
 
 __all__ = [
     "VAE",
     "AutoMultivariateStudentT",
     "AutoStudentT",
+    "Backtest",
     "BatchStudentT",
     "BernoulliLikelihood",
     "Check",

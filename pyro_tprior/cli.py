@@ -246,6 +246,37 @@ verb(
     seed_option,
     click.option("--noise/--no-noise", default=True, help="Without noise, write the likelihood's centre."),
 )
+verb(
+    "forecast",
+    "Write paths that go on from the end of the series DATA.",
+    *rows_argument,
+    click.option("--steps", type=click.IntRange(1), default=1, show_default=True, help="Rows in each path."),
+    click.option("--draws", type=click.IntRange(1), default=1000, show_default=True, help="How many paths."),
+    given_option,
+    seed_option,
+)
+
+
+@main.command()
+@opens_run
+@click.argument("data")
+@click.option("--start", metavar="TIME", help="The first day. Default: the first after the run's training days.")
+@click.option("--hold", metavar="COLUMN=WEIGHT", multiple=True, help="May be repeated. Default: 1/n of each column.")
+@click.option("--level", metavar="X", default="0.01", show_default=True, help="The quantile's level.")
+@click.option("-o", "--output", "out", type=Path, metavar="FILE", help="The table of days, or a .png for the picture.")
+@reading_options
+@data_dir_option
+def backtest(run: Run, data: str, hold: tuple[str, ...], out: Path | None, **options: Any) -> None:
+    """Test a portfolio's VaR on each day of the series DATA, and draw it in RUN/backtest.png."""
+    from .run.backtest_files import save
+
+    pairs = (text.rpartition("=")[::2] for text in hold)
+    weights = {name: config.checked("the weight in --hold COLUMN=WEIGHT", config.NUMBER, each) for name, each in pairs}
+    result, picture = run.backtest(data, weights=weights or None, out=out, **options), out
+    if out is None or out.suffix.lower() != ".png":
+        save(result, picture := Path(run.path or "", "backtest.png"))
+    click.echo(f"{result}\nThe picture is {picture}")
+
 
 priors_option = click.option(
     "--prior", "priors", metavar="NAME", multiple=True, default=PAPER_PRIORS, help="May be repeated. Default: all five."

@@ -44,6 +44,8 @@ def compare(
     """
     if single := options.keys() & {"prior", "seed"}:
         raise TypeError(f"compare() takes {min(single)}s, not {min(single)}")
+    if options.get("time"):
+        raise ValueError("compare splits rows at random, so it does not take --time: train each prior, and backtest it")
     given, priors = Config.parse(options), list(dict.fromkeys(prior.lower() for prior in priors))
     read = partial(read_for, given, {}, data, data_dir)
     given = {

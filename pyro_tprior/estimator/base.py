@@ -14,7 +14,7 @@ from ..run.run import Run
 from ..run.train import train
 from ..training.options import Config
 
-_NOT_OPTIONS = ("seed", "exclude", "columns", "group", "weight", "target", "input", *Dialect._fields)
+_NOT_OPTIONS = ("seed", "exclude", "columns", "group", "weight", "time", "target", "input", *Dialect._fields)
 
 
 def parameters(**more: Any) -> Any:

@@ -71,6 +71,7 @@ def _record_2_to_3(old: Json) -> Json:
         schema["kinds"] = [each | {"unnamed": 0} if each["kind"] == "category" else each for each in schema["kinds"]]
     return old | {
         "links": False,
+        "dynamics": None,
         "average": 0.0,
         "optimizer": "adam",
         "weight_decay": 0.0,

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..data import Dataset, Schema, read
 from ..data.dataset import Split
 from ..inference.fitted import Fitted
+from ..tables.series.dynamics import Dynamics
 from ..training.options import Config, dialect_of
 from ..training.parts import blueprint_for
 from ..training.roles import with_roles
@@ -34,24 +35,40 @@ class Record:
     parts: dict[str, dict[str, Any]]
     step: str
     id: str  # Ties the tensor files to it.
+    dynamics: Dynamics | None = None  # Of a series. The schema is then that of its residuals.
 
     def to_json(self) -> dict[str, Any]:
-        record = asdict(self)
+        record = asdict(self) | {"dynamics": self.dynamics and self.dynamics.to_json()}
         return record.pop("config") | record
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Record":
         own = {each.name: record.pop(each.name) for each in fields(cls)[1:]}
+        own["dynamics"] = own["dynamics"] and Dynamics.from_json(own["dynamics"])
         config = Config(**record)
         schema = blueprint_for(config).schema_type(**own.pop("schema"))
         return cls(config, schema, TrainingData(**own.pop("data")), **own)
+
+    @property
+    def users_schema(self) -> Schema:
+        return self.dynamics.users_schema(self.schema) if self.dynamics else self.schema
+
+    def as_trained_on(self, data: Dataset) -> Dataset:
+        """The rows as training sees them, which for a series is as residuals."""
+        if not self.dynamics:
+            return data
+        from ..tables.series.past import Past
+        from ..tables.series.series import Series
+
+        return Past.of(self.dynamics, Series.of(data, self.dynamics.time)).for_training()
 
     def read(self, data: Any, data_dir: str | os.PathLike | None, resuming: bool = False) -> Dataset:
         """The given data, or else what lies where the training data lay."""
         if data is None and self.data.source is None:
             raise ValueError("this run was trained on data in memory, so it needs to be given the data")
         source = self.data.source if data is None else data
-        return read(source, self.schema, dialect=dialect_of(vars(self.config)), data_dir=data_dir, resuming=resuming)
+        dialect = dialect_of(vars(self.config))
+        return read(source, self.users_schema, dialect=dialect, data_dir=data_dir, resuming=resuming)
 
     def split(self, own: Dataset) -> Split:
         """The training and the validation rows of the data that the run was trained on."""

@@ -38,7 +38,7 @@ def continued(
         listing = ", ".join(f"{flag(name)} {given[name]} (the run has {config[name]})" for name in changed)
         raise ValueError(f"cannot resume with different options: {listing}")
     record = replace(saved, config=replace(config, **given))
-    dataset = with_roles(record.read(data, data_dir, resuming=True), vars(config))
+    dataset = record.as_trained_on(with_roles(record.read(data, data_dir, resuming=True), vars(config)))
     if not saved.was_trained_on(dataset):
         raise ValueError(
             f"cannot resume on changed data: {dataset.name} is not what the run trained on, or version 0.1 misread it"

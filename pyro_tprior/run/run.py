@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -16,6 +16,7 @@ from ..data.given import locate_column
 from ..data.io.result import Result
 from ..data.reading import is_built_in
 from ..distributions.noise import ONE_AT_A_TIME
+from ..tables.series.dynamics import Dynamics
 from ..training import parts
 from ..training.building import build
 from ..training.convergence import shortfall
@@ -23,12 +24,15 @@ from ..training.devices import choose_device
 from ..training.options import COUNT, DEVICE, LEVEL, NAMES, NUMBER, WHOLE, Config, checked, dialect_of
 from ..training.roles import with_roles
 from ..verbs.anomaly_score import anomaly_score
+from ..verbs.backtest import Backtest, Weights, backtest
 from ..verbs.check import Check, check
 from ..verbs.decode import decode
 from ..verbs.encode import encode
 from ..verbs.evaluate import evaluate
 from ..verbs.explain import explain
+from ..verbs.forecast import forecast
 from ..verbs.impute import impute, impute_draws
+from ..verbs.in_time import in_time
 from ..verbs.log_prob import log_prob
 from ..verbs.model import PARTICLES, Model
 from ..verbs.predict import PARTICLES as PREDICT_PARTICLES
@@ -65,6 +69,7 @@ class Run:
     data's own units. With `out`, they write the answer to that file instead, and return its number of rows.
     They repeat exactly, leave torch's global generator as it was, and may be called from several threads.
     Those that read rows also take `sep`, `decimal`, `header`, `encoding`, `sheet`, `date_order` and `data_dir`.
+    On a run trained with `time`, the rows are a series, and each is judged given the rows before it.
 
     Attributes:
         vae: The trained `VAE`.
@@ -97,7 +102,7 @@ class Run:
         self._may_be_unfinished = unfinished
         self._record, self._trained, self.path = record, trained, path
         self.vae, self.metrics, self.best_epoch = trained.vae, trained.metrics, trained.best_epoch
-        self.config, self.schema, self.step = record.config, record.schema, record.step
+        self.config, self.schema, self.step = record.config, record.users_schema, record.step
         self._cached_model: Model | None = None
 
     @cached_property
@@ -118,6 +123,7 @@ class Run:
 
     def decode(self, z: Any) -> Any:
         """The rows that an array of latent vectors stands for, in the form that `sample` gives."""
+        self._refuse_series("decode")
         return decode(self._model, read(z)).like(None)
 
     def reconstruct(self, x: Any, *, out: File = None, **reading: Unpack[Reading]) -> Any:
@@ -153,7 +159,7 @@ class Run:
             return self._answer(impute, x, out, reading, particles, optional=self._own_targets)
         counts = checked("draws", COUNT, draws), checked("particles", COUNT, particles), checked("seed", WHOLE, seed)
         self._check_target(x, out)
-        results = impute_draws(self._model, data := self._read(x, reading, self._own_targets), *counts)
+        results = self._ask(impute_draws, data := self._read(x, reading, self._own_targets), *counts)
         if out is None:
             return [result.like(x) for result in results]
         from ..data.io.writing import write_draws
@@ -179,7 +185,7 @@ class Run:
 
         Args:
             x: The rows. They may lack the targets, and what they hold for them is ignored.
-            target: A column, or a list of them. By default, those that the run was trained with.
+            target: A column, or a list of them. By default, those that the run was trained with, or all of a series.
             quantiles: Levels between 0 and 1.
             above: Values, for the chance of exceeding each.
             particles: Importance samples for each row. A run with links needs none.
@@ -188,7 +194,8 @@ class Run:
         """
         schema, names = self.schema, checked("target", NAMES, () if target is None else target)
         named = [locate_column(name, schema.columns, schema.features, schema.carried, "be a target") for name in names]
-        if not (targets := list(dict.fromkeys(named)) or self._own_targets):
+        usual = schema.targets if self.config.time else self._own_targets
+        if not (targets := list(dict.fromkeys(named)) or usual):
             raise ValueError("this run was trained without targets, so predict needs one: name it with --target")
         for name, index in zip(names, named):
             if index in schema.inputs:
@@ -197,14 +204,16 @@ class Run:
             list(dict.fromkeys(checked(name, kind, each) for each in np.ravel(given).tolist()))
             for name, kind, given in (("a quantile", LEVEL, quantiles), ("above", NUMBER, above))
         )
-        question = partial(predict, targets=targets, quantiles=levels, above=values)
-        return self._answer(question, x, out, reading, particles, optional=sorted({*targets, *self._own_targets}))
+        question = {"targets": targets, "quantiles": levels, "above": values}
+        optional = sorted({*targets, *self._own_targets})
+        return self._answer(predict, x, out, reading, particles, optional=optional, **question)
 
     def probability(self, event: Mapping[Any, Any]) -> float:
         """The chance that a new row meets a condition, in the form that `sample` takes as `given`.
 
         It stays accurate however rare the event is. One exact value of a continuous column has chance 0.
         """
+        self._refuse_series("probability")
         return probability(self._model, event)
 
     def log_prob(self, x: Any, particles: int = PARTICLES, **reading: Unpack[Reading]) -> Any:
@@ -251,6 +260,7 @@ class Run:
             noise: False leaves out the likelihood's noise, as for viewing images.
             out: A file to write.
         """
+        self._refuse_series("sample")
         count, seed = checked("count", COUNT, count), checked("seed", WHOLE, seed)
         self._check_target(None, out)
         given = {} if given is None else given
@@ -258,6 +268,65 @@ class Run:
             return self._deliver(sample(self._model, count, noise, seed), None, out)
         rows = self._record.data.training_rows
         return self._deliver(sample_given(self._model, count, given, rows, noise, seed), None, out)
+
+    def forecast(
+        self,
+        x: Any,
+        steps: int = 1,
+        *,
+        draws: int = 1000,
+        given: Mapping[Any, Any] | None = None,
+        seed: int = 0,
+        out: File = None,
+        **reading: Unpack[Reading],
+    ) -> Any:
+        """Paths that go on from the end of a series: its columns, with `draw` and `step`, which count from 1.
+
+        Args:
+            x: The history, which may have days that training did not. For a run with inputs, it ends in a row for each
+                step, with its time and its inputs and no targets.
+            steps: How many rows each path has.
+            draws: How many paths.
+            given: A condition on the first step, as `sample` takes it.
+            seed: Another seed gives other paths.
+            out: A file to write.
+            **reading: See `Run`.
+        """
+        sizes, seed = (checked("steps", COUNT, steps), checked("draws", COUNT, draws)), checked("seed", WHOLE, seed)
+        self._check_target(x, out)
+        series = self._dynamics("forecast"), self._model, self._read(x, reading)
+        paths = forecast(*series, *sizes, {} if given is None else given, self._record.data.training_rows, seed)
+        return self._deliver(paths, None, out)
+
+    def backtest(
+        self,
+        x: Any,
+        *,
+        start: Any = None,
+        weights: Weights = None,
+        level: float = 0.01,
+        out: File = None,
+        **reading: Unpack[Reading],
+    ) -> Backtest:
+        """A portfolio's VaR and expected shortfall on each day of a series, given the days before, with their tests.
+
+        Args:
+            x: The series.
+            start: The first day. By default, the first after those that the run was trained on.
+            weights: The portfolio, by column name or in the columns' order. By default each column has 1/n.
+            level: The quantile's level.
+            out: A .png file for the picture, or another file for the table.
+            **reading: See `Run`.
+        """
+        level = checked("level", LEVEL, level)
+        self._check_target(x, out)
+        series = self._dynamics("backtest"), self._model, self._read(x, reading)
+        result = backtest(*series, start, weights, level, self._record.data.validation_rows)
+        if out is not None:
+            from .backtest_files import save
+
+            save(result, Path(out))
+        return result
 
     def check(self, x: Any = None, *, out: File = None, **reading: Unpack[Reading]) -> Check:
         """The model's samples against real rows: each column, its tails, the pairs, detection and copying.
@@ -309,7 +378,7 @@ class Run:
         if not self._may_be_unfinished:
             self._check_finished()
         if self._cached_model is None or self._cached_model.weight is not next(self.vae.parameters()):
-            self._cached_model = Model(self.vae, self.schema, self._trained.fitted)
+            self._cached_model = Model(self.vae, self._record.schema, self._trained.fitted)
         return self._cached_model
 
     @property
@@ -320,6 +389,20 @@ class Run:
         """The rows with their weights, if they have the run's column of them."""
         has_column = data.table is not None and self.config.weight in data.table.names
         return with_roles(data, {"weight": self.config.weight}) if has_column else data
+
+    def _dynamics(self, verb: str) -> Dynamics:
+        if self._record.dynamics is None:
+            raise ValueError(f"{verb} needs a run that was trained with --time")
+        return self._record.dynamics
+
+    def _refuse_series(self, verb: str) -> None:
+        if self.config.time:
+            raise ValueError(f"this run draws each row given its past, so {verb} has nothing to go on: use forecast")
+
+    def _ask(self, verb: Callable[..., Any], data: Dataset, *args: Any, **more: Any) -> Any:
+        if dynamics := self._record.dynamics:
+            return in_time(verb, dynamics, self._model, data, *args, **more)
+        return verb(self._model, data, *args, **more)
 
     def _check_finished(self) -> None:
         trained, anyway = (
@@ -338,13 +421,13 @@ class Run:
         if self._record.was_trained_on(given):
             return given
         with suppress(ValueError, OSError):
-            if self._record.was_trained_on(found := self._record.read(None, None)):
+            if self._record.was_trained_on(found := self._given_or_own(None, {})):
                 return found
         return None
 
     def _given_or_own(self, x: Any, reading: Reading) -> Dataset:
         data = self._record.read(None, reading.get("data_dir")) if x is None else self._read(x, reading)
-        return self._weighted(data)
+        return self._record.as_trained_on(self._weighted(data))
 
     def _read(self, x: Any, reading: Reading, optional: Sequence[int] = ()) -> Dataset:
         if unknown := reading.keys() - Reading.__annotations__.keys():
@@ -366,10 +449,11 @@ class Run:
         reading: Reading,
         *particles: int,
         optional: Sequence[int] = (),
+        **more: Any,
     ) -> Any:
         counts = [checked("particles", COUNT, count) for count in particles]
         self._check_target(x, out)
-        return self._deliver(question(self._model, self._read(x, reading, optional), *counts), x, out)
+        return self._deliver(self._ask(question, self._read(x, reading, optional), *counts, **more), x, out)
 
     def _check_target(self, x: Any, out: File) -> None:
         if out is not None:

@@ -9,7 +9,7 @@ from .record import Record, Trained
 
 
 def summarise(record: Record, trained: Trained, path: Path | None) -> str:
-    config, schema, metrics, data = record.config, record.schema, trained.metrics, record.data
+    config, schema, metrics, data = record.config, record.users_schema, trained.metrics, record.data
     if not metrics:
         return f"Training was cut off after {len(trained.history)} epochs: resume it."
     kept, seconds = trained.history[trained.best_epoch - 1], sum(row["seconds"] for row in trained.history)
@@ -28,6 +28,7 @@ def summarise(record: Record, trained: Trained, path: Path | None) -> str:
         f"of shape {tuple(schema.shape)}",
         **{kind.capitalize(): listed(names) for kind, names in by_kind.items()},
         "Targets": listed([column_names(schema)[index] for index in schema.targets]) if schema.inputs else "",
+        "Time": record.dynamics.describe(column_names(schema)) if record.dynamics else "",
         "Carried": listed(schema.carried),
         "Training": f"{len(trained.history)} epochs in {seconds:.1f} s of {record.step} steps on "
         f"{trained.device}; kept epoch {trained.best_epoch}, loss {kept['loss']:.5g}{df}",

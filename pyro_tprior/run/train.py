@@ -13,6 +13,7 @@ from ..data import Dataset
 from ..data.dataset import Split
 from ..data.reading import is_built_in
 from ..distributions.noise import ONE_AT_A_TIME
+from ..tables.series.dynamics import Dynamics
 from ..training import parts
 from ..training.batches import Rows
 from ..training.building import build
@@ -86,7 +87,10 @@ def train(
             data = "ovals" if data is None else data
             settled = parts.settle(given, own_parts)
             dataset = read_for(settled, own_parts, data, data_dir)
-            config = resolve(settled, dataset, own_parts)
+            config, dynamics = resolve(settled, dataset, own_parts), None
+            if config.time:
+                dynamics, dataset = _follow(dataset, config)
+                config = resolve(settled | {"validation": config.validation}, dataset, own_parts)
         split = saved.split(dataset) if saved else dataset.split(config.validation, config.seed)
         device = choose_device(config.device)
         schema_type = parts.blueprint_for(config).schema_type
@@ -99,7 +103,7 @@ def train(
         if not saved:
             facts = TrainingData(_source(data), dataset.digest(), len(split.training), len(split.validation))
             step = choose_mode(config, vae, len(split.training))
-            record = Record(config, schema, facts, parts.describe(own_parts), step, uuid.uuid4().hex)
+            record = Record(config, schema, facts, parts.describe(own_parts), step, uuid.uuid4().hex, dynamics)
         trainer = Trainer(vae, config, record.step, Rows(dataset, schema, device), split, ranks)
 
         if out is NUMBERED:
@@ -134,6 +138,17 @@ def train(
 
 
 train.__doc__ = f"{train.__doc__}".rstrip(" ") + listing()
+
+
+def _follow(data: Dataset, config: Config) -> tuple[Dynamics, Dataset]:
+    """A series' dynamics, and its residuals."""
+    from ..tables.series import fitting, past, series
+
+    if config.likelihood != "columns" or not config.time:
+        raise ValueError("--time needs the table model, with its own likelihood and scaling")
+    rows = series.Series.of(data, config.time, fitting.MIN_ROWS)
+    dynamics = fitting.fit(rows, config.time, config.validation)
+    return dynamics, past.Past.of(dynamics, rows).for_training()
 
 
 def _source(data: Any) -> str | None:

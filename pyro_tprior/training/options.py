@@ -77,6 +77,7 @@ class Config:
     input: list[str] | None = _option(NAMES, "A column that the model is given, while it learns the others.")
     weight: str | None = _option(COLUMN, "A column that says how many times each row counts.")
     group: str | None = _option(COLUMN, "A column that says which rows belong together, such as a patient's number.")
+    time: str | None = _option(COLUMN, "A column or an index that orders the rows. Each is modelled given its past.")
     epochs: int = _option(COUNT, "The most epochs to train for.")
     seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
     device: str = _option(DEVICE, "Where to compute. auto takes CUDA where there is one.", "auto")
@@ -153,6 +154,7 @@ class Options(TypedDict, total=False):
     input: str | int | Sequence[Any]
     weight: str
     group: str
+    time: str
     epochs: int
     seed: int
     device: Literal["auto", "cpu", "cuda"]
@@ -201,7 +203,7 @@ class Options(TypedDict, total=False):
 
 def declared_kinds(options: Mapping[str, Any]) -> dict[str, str]:
     """The kinds that the user gave, by column."""
-    roles = {options[role]: role for role in ("group", "weight") if options.get(role)}
+    roles = {options[role]: role for role in ("group", "weight", "time") if options.get(role)}
     return (options.get("columns") or {}) | dict.fromkeys(options.get("exclude") or (), "carry") | roles
 
 

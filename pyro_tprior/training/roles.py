@@ -14,6 +14,11 @@ _MIN_GROUPS = 5
 
 def with_roles(data: Dataset, options: Mapping[str, Any]) -> Dataset:
     """The data, with its rows' groups and weights. Those that it already has stay."""
+    if options.get("group") and options.get("time"):
+        raise ValueError(
+            "--group does not go with --time, which takes one row for each time: give each series a column of its "
+            "own, or train on each alone"
+        )
     if (group := options.get("group")) and data.groups is None:
         from ..data.features import group_codes
 

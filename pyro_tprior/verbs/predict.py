@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 import torch
@@ -23,11 +22,17 @@ _GAUSS = 0.5 - 12**-0.5, 0.5 + 12**-0.5  # The two-point rule on the unit interv
 
 
 def predict(
-    model: Model, data: Dataset, particles: int, targets: list[int], quantiles: Sequence[float], above: Sequence[float]
+    model: Model,
+    data: Dataset,
+    particles: int,
+    targets: list[int],
+    quantiles: Sequence[float],
+    above: Sequence[float],
+    own_axis: Callable[[Axis, int, slice], Axis] = lambda axis, index, rows: axis,
 ) -> Result:
-    """Whatever the rows hold for the targets is ignored."""
+    """Whatever the rows hold for the targets is ignored. `own_axis` may give some rows of a column other units."""
     schema, names = model.schema, column_names(model.schema)
-    headings, levels = [], {}
+    headings, levels, done = [], {}, 0
     for name, index in ((names[index], index) for index in targets):
         if name in schema.levels:
             levels[name] = schema.levels[name]
@@ -39,19 +44,19 @@ def predict(
             reason = f"{name}_mean is empty, because the fitted tail of {name!r} is too heavy to have a mean"
             warnings.warn(f"{reason}: use its quantiles", stacklevel=4)
 
-    def columns(predictive: Predictive, index: int) -> list[Tensor]:
+    def columns(predictive: Predictive, index: int, rows: slice) -> list[Tensor]:
         position = schema.position(index)
         if names[index] in levels:
             chances = level_chances(model, predictive, index)
             return [chances[:, : len(levels[names[index]])].argmax(1, keepdim=True), chances]
-        curve = predictive.curve(position, (axis := schema.axis(index)).breaks, quantiles)
+        curve = predictive.curve(position, (axis := own_axis(schema.axis(index), index, rows)).breaks, quantiles)
         chances = predictive.chance_above(position, torch.from_numpy(axis.edge(np.array([above], float))))
         return [mean(curve, axis), axis.decode(curve.at(torch.tensor([quantiles], device="cpu"))), chances]
 
     def answer(predictive: Predictive, block: Block) -> np.ndarray:
-        return np.concatenate(
-            list(chain.from_iterable(columns(predictive, index) for index in targets)), 1, dtype=float
-        )
+        nonlocal done
+        rows = slice(done, done := done + len(block.raw))
+        return np.concatenate([each for index in targets for each in columns(predictive, index, rows)], 1, dtype=float)
 
     rows = model.as_rows(for_each_block(model, data, particles, targets, answer), data)
     return replace(rows, names=headings, shape=(len(headings),), pixel_max=None, levels=levels)

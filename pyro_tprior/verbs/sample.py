@@ -49,9 +49,9 @@ def sample_given(
     return replace(result, types={name: facts | {"exact": name in exact} for name, facts in result.types.items()})
 
 
-def for_inputs_of(model: Model, rows: np.ndarray, count: int) -> np.ndarray:
+def for_inputs_of(model: Model, rows: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
     """New rows, with the inputs of these rows in turn."""
-    with model.evaluating():
+    with model.evaluating(seed):
         blocks = model.inference.new_rows(model.block(rows).batch if model.schema.inputs else model.blank, count, True)
         values = np.concatenate([model.schema.decode(cells, True) for cells in blocks])
     values[:, model.schema.inputs] = rows[np.arange(count) % len(rows)][:, model.schema.inputs]

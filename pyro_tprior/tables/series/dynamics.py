@@ -1,0 +1,94 @@
+"""All that a run has fitted to the order of its rows."""
+
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...data import Schema
+from ...data.io.listing import listed
+from .correlations import Correlations
+from .filter import Filter, Outlook
+from .known import Known
+from .units import Units
+
+_LEAST_GAIN = 0.2
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """The filter follows the numeric targets. What the VAE sees of a column depends on what the past says of it.
+
+    A column that is `scaled` is replaced by its error over its scale. A lumpy one stays as it is, and its level and
+    scale become inputs. So does a category's last level. A column whose past says nothing is left alone.
+    """
+
+    time: str
+    last_time: float  # Of the rows that the run was trained and validated on.
+    columns: np.ndarray  # Those that the filter follows. `scaled` and `lumpy` hold places among them.
+    scaled: np.ndarray
+    lumpy: np.ndarray
+    filter: Filter
+    sticky: np.ndarray  # The categories whose last level is an input.
+    known: Known
+    shifts: np.ndarray  # (1 + known terms, columns): their weights in the level.
+    gains: np.ndarray  # The same, in the scale.
+    correlations: Correlations | None  # Of the scaled columns.
+
+    @property
+    def context_width(self) -> int:
+        return 2 * len(self.lumpy) + len(self.sticky)
+
+    def describe(self, names: list[str]) -> str:
+        """What the run follows, in a line."""
+        follower, own = self.filter, np.append(self.scaled, self.lumpy)
+        flags = {
+            "level": follower.by_level.any(0) | follower.by_shock.any(0),
+            "rhythm": self.shifts[1:][self.known.groups < len(self.known.rhythms)].any(0),
+            "volatility": follower.is_volatile,
+        }
+        parts = [f"the {part} of {count}" for part, each in flags.items() if (count := each[own].sum())]
+        parts += [f"the last level of {listed([names[index] for index in self.sticky])}"] * bool(len(self.sticky))
+        parts += ["the correlations"] * bool(self.correlations)
+        if not parts:
+            return f"by {self.time}, but the rows show no dependence on their past"
+        return f"by {self.time}. Of {len(names)} column(s), it follows {', '.join(parts)}"
+
+    def users_schema(self, schema: Schema) -> Schema:
+        """The model's schema without the inputs that the filter adds, by which a user's rows are read."""
+        width = schema.features - self.context_width
+        columns, inputs = (schema.columns or [])[:width], [index for index in schema.inputs if index < width]
+        levels = {name: each for name, each in schema.levels.items() if name in columns}
+        own = {"kinds": vars(schema)["kinds"][:width]}
+        return replace(schema, shape=[width], columns=columns, levels=levels, inputs=inputs, **own)
+
+    def in_advance(self, values: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each row's time and inputs add to its level, and what they multiply its scale by."""
+        terms = self.known.terms(values, clock)
+        shifts, gains = (terms @ weights[1:] + weights[0] for weights in (self.shifts, self.gains))
+        return shifts, gains.clip(_LEAST_GAIN)
+
+    def context(self, outlook: Outlook, last_levels: np.ndarray) -> np.ndarray:
+        return np.concatenate([outlook.level[..., self.lumpy], outlook.scale[..., self.lumpy], last_levels], -1)
+
+    def to_json(self) -> dict[str, Any]:
+        return _plain(self)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Dynamics":
+        def arrays(part: dict[str, Any]) -> dict[str, Any]:
+            return {name: np.array(each) if isinstance(each, list) else each for name, each in part.items()}
+
+        units = Units(**arrays(saved["filter"]["units"]))
+        own: dict[str, Any] = {name: np.array(saved[name], int) for name in ("columns", "scaled", "lumpy", "sticky")}
+        parts = arrays(saved["filter"])
+        parts["by_shock"] = parts["by_shock"].reshape(len(parts["by_shock"]), len(own["columns"]))
+        own |= {"filter": Filter(**parts | {"units": units}), "known": Known(**saved["known"])}
+        correlations = saved["correlations"] and Correlations(**arrays(saved["correlations"]))
+        return cls(**arrays(saved) | own | {"correlations": correlations})
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value)}
+    return value.tolist() if isinstance(value, np.ndarray) else value

@@ -1,0 +1,54 @@
+"""The map between a scaled column's values and its errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .filter import Filter, Outlook
+from .units import Units
+
+_BEND_SPREADS = 4.0
+
+
+class Errors(NamedTuple):
+    """An error is (warped value − level) / scale. All arrays end in the columns.
+
+    Far above its level, a positive column's error grows as the value does and not as its logarithm. Otherwise a
+    heavy-tailed error would be exponentiated, and give absurd values.
+    """
+
+    units: Units
+    bend: np.ndarray
+    level: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, follower: Filter, outlook: Outlook, columns: np.ndarray | list[int]) -> "Errors":
+        units = follower.units.part(columns)
+        bend = np.where(units.knee > 0, np.maximum(1.0, _BEND_SPREADS * follower.spread[columns]), np.inf)
+        return cls(units, bend, outlook.level[..., columns], outlook.scale[..., columns])
+
+    def at(self, rows: object) -> "Errors":
+        return self._replace(level=self.level[rows], scale=self.scale[rows])  # type: ignore[call-overload]
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        offsets = self.units.warp(values) - self.level
+        return (np.minimum(offsets, self.bend) + np.expm1(self._excess(offsets))) / self.scale
+
+    def upper_edge(self, values: np.ndarray) -> np.ndarray:
+        """The errors that part the values up to these from those above. Past a column's limits they are infinite."""
+        units, steps = self.units, np.where(self.units.step > 0, self.units.step, 1)
+        edges = np.where(units.step > 0, (np.floor(values / steps + 1e-9) + 0.5) * steps, values)
+        return np.where(values < units.low, -np.inf, np.where(values >= units.high, np.inf, self.encode(edges)))
+
+    def log_slope(self, values: np.ndarray) -> np.ndarray:
+        """The log of how fast the error rises with the value."""
+        warped = self.units.warp(values)
+        return self._excess(warped - self.level) - np.log(self.scale * self.units.slope(warped))
+
+    def decode(self, errors: np.ndarray) -> np.ndarray:
+        offsets = errors * self.scale
+        return self.units.unwarp(self.level + np.minimum(offsets, self.bend) + np.log1p((offsets - self.bend).clip(0)))
+
+    def _excess(self, offsets: np.ndarray) -> np.ndarray:
+        return (offsets - self.bend).clip(0, 100)

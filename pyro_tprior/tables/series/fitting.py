@@ -1,0 +1,175 @@
+"""Fits the dynamics to a series' training rows. Each part is kept only where it clearly pays."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data import Dataset
+from ...data.dataset import held_out_rows
+from .correlations import Correlations
+from .dynamics import Dynamics
+from .filter import LAST, LEVELS, MAX_SHOCK, SIZES, Filter, Outlook
+from .known import Known
+from .regression import select
+from .series import Series
+from .units import Units
+
+MIN_ROWS = 50
+_FIT_ROWS, _FIT_CELLS, _MIN_CELLS = 20_000, 2**19, 30
+_MAX_JOINT_COLUMNS = 100  # A wider series is followed column by column, since its covariance costs their cube.
+_WILD, _OTHER_WILDS = 12.0, (4.0, 30.0)
+_MIN_GAIN, _MIN_OWN_GAIN = 12.0, 3.0  # In nats: of all the columns, and of each.
+_FALSE_ALARMS, _STICKY_LEVELS = 5e-5, 8
+
+
+class _Pass(NamedTuple):
+    """What the filter remembered and expected before each row, and each cell's error."""
+
+    levels: np.ndarray
+    sizes: np.ndarray
+    shocks: np.ndarray
+    outlook: Outlook
+    errors: np.ndarray
+
+
+def fit(series: Series, time: str, validation: float) -> Dynamics:
+    """The held-out rows have no say. Of a long series, the latest training rows are used."""
+    end = len(series.rows) - held_out_rows(len(series.rows), validation)
+    count = min(_FIT_ROWS, max(500, _FIT_CELLS // series.rows.values.shape[1]))
+    rows, clock = series.rows.subset(np.arange(end)[-count:]), series.clock[:end][-count:]
+    targets = np.setdiff1d(np.flatnonzero((~np.isnan(rows.values)).sum(0) >= _MIN_CELLS), rows.inputs)
+    is_category = np.isin(rows.columns or [], list(rows.levels))[targets]
+    columns = np.array([index for index in targets[~is_category] if np.nanstd(rows.values[:, index])], int)
+    sticky = np.array([index for index in targets[is_category] if _is_sticky(rows.values[:, index])], int)
+    known = Known.candidates(rows, clock, series.times.clock is not None)
+    return _Fit(rows, clock, known, columns).finish(time, float(series.instants[-1]), sticky)
+
+
+class _Fit:
+    """The level and the scale are fitted in turn, since each needs the other's errors."""
+
+    def __init__(self, rows: Dataset, clock: np.ndarray, known: Known, columns: np.ndarray) -> None:
+        self.values, self.clock, width = rows.values.astype(float), clock, len(columns)
+        self.units = Units.fit(self.values[:, columns])
+        self.followed, self.terms = self.units.followed(self.values[:, columns]), known.terms(self.values, clock)
+        self.overall, nothing, zeros = _typical(self.followed), np.empty(0, int), np.zeros(width)
+        weights = np.zeros((LEVELS, width)), np.zeros((0, width)), np.zeros(2 * SIZES + 1)
+        follower = Filter(self.units, *weights, zeros > 0, self.overall, zeros, zeros + _OTHER_WILDS[-1])
+        shifts = np.zeros((1 + self.terms.shape[1], width))
+        gains = shifts + (np.arange(len(shifts)) == 0)[:, None]
+        self.dynamics = Dynamics("", 0.0, columns, nothing, nothing, follower, nothing, known, shifts, gains, None)
+        for is_last in (False, True) if width else ():
+            self._fit_levels(self._pass(), is_last and width <= _MAX_JOINT_COLUMNS)
+            self._fit_scales(self._pass_with_best_wild() if is_last else self._pass())
+
+    def finish(self, time: str, last_time: float, sticky: np.ndarray) -> Dynamics:
+        own, follower, is_smooth = self.dynamics, self.dynamics.filter, ~self.units.is_lumpy
+        used = np.isin(own.known.groups, own.known.groups[(own.shifts[1:] != 0).any(1) | (own.gains[1:] != 0).any(1)])
+        is_rhythm = own.known.groups < len(own.known.rhythms)
+        parts = follower.by_level, follower.by_shock, own.shifts[1:][is_rhythm], own.gains[1:][is_rhythm]
+        follows = follower.is_volatile | np.concatenate(parts).any(0)
+        correlations = None
+        if 1 < is_smooth.sum() <= _MAX_JOINT_COLUMNS:
+            last = self._pass()
+            shocks = (last.errors / last.outlook.scale)[:, is_smooth].clip(-MAX_SHOCK, MAX_SHOCK)
+            correlations = Correlations.fit(shocks)
+        scaled = np.flatnonzero(is_smooth & (follows | bool(correlations)))
+        rhythms = [each for group, each in enumerate(own.known.rhythms) if group in own.known.groups[used]]
+        kept = np.append(True, used | ~is_rhythm)
+        places = scaled, np.flatnonzero(follows & ~is_smooth)
+        advance = replace(own.known, rhythms=rhythms), own.shifts[kept], own.gains[kept]
+        return Dynamics(time, last_time, own.columns, *places, follower, sticky, *advance, correlations)
+
+    def _change(self, **parts: np.ndarray) -> None:
+        self.dynamics = replace(self.dynamics, filter=replace(self.dynamics.filter, **parts))
+
+    def _pass(self) -> _Pass:
+        states, outlooks = zip(
+            *self.dynamics.filter.run(self.followed, *self.dynamics.in_advance(self.values, self.clock))
+        )
+        levels, sizes, shocks, *_, counts = map(np.array, zip(*states))
+        outlook = Outlook(*map(np.array, zip(*outlooks)))
+        return _Pass(levels, sizes, shocks, outlook, np.where(counts > 0, self.followed - outlook.level, np.nan))
+
+    def _pass_with_best_wild(self) -> _Pass:
+        """A flood stays for days and a holiday does not, so each column shows how large an error to believe."""
+        losses, wilds = [], np.array([_WILD, *_OTHER_WILDS])
+        for wild in wilds if self.dynamics.filter.by_level.any() else wilds[:1]:
+            self._change(wild=np.full(self.followed.shape[1], wild))
+            _, _, _, outlook, errors = self._pass()
+            losses.append(np.nansum(np.log(outlook.scale) + 2 * np.log1p((errors / outlook.scale) ** 2 / 3), 0))
+        losses[0] -= _MIN_OWN_GAIN
+        self._change(wild=wilds[np.argmin(losses, 0)])
+        return self._pass()
+
+    def _fit_levels(self, last: _Pass, crosses: bool) -> None:
+        """A column starts from its last value if it persists, and else from its center."""
+        width, known = self.followed.shape[1], self.dynamics.known.groups
+        by_level, by_shock = np.zeros((LEVELS, width)), np.zeros((width * crosses, width))
+        shifts, errors = np.zeros_like(self.dynamics.shifts), np.empty_like(self.followed)
+        singles = LEVELS + 1 + len(by_shock)
+        for index in range(width):
+            start = last.levels[:, LAST, index] * (persists := self.units.persists[index])
+            others = last.shocks[:, : len(by_shock)] * (np.arange(len(by_shock)) != index)
+            terms = np.c_[last.levels[..., index] - start[:, None], -start, others, self.terms]
+            target = last.errors[:, index] + last.outlook.level[:, index] - start
+            groups, robust = np.append(np.arange(singles), singles + known), not self.units.is_lumpy[index]
+            weights = select(terms, groups, target, last.outlook.scale[:, index], robust)
+            constant, own, leading, advance = np.split(weights, [1, LEVELS + 2, singles + 1])
+            by_level[:, index], by_shock[:, index], shifts[:, index] = own[:-1], leading, np.append(constant, advance)
+            by_level[LAST, index] += persists * (1 - own.sum())
+            errors[:, index] = target - constant - terms @ weights[1:]
+        spread = np.maximum(_typical(errors), 1e-6 * self.overall)
+        first_doubt = ((self.overall / spread) ** 2 - 1).clip(0) * by_level.any(0)
+        self.dynamics = replace(self.dynamics, shifts=shifts)
+        self._change(
+            by_level=by_level, by_shock=by_shock[: width * by_shock.any()], spread=spread, first_doubt=first_doubt
+        )
+
+    def _fit_scales(self, last: _Pass) -> None:
+        """Rhythms and inputs get weights for each column. The volatility's weights are shared, as they are noisy."""
+        from scipy.optimize import minimize
+
+        scale, calm, before = last.outlook.scale, last.outlook.calm, self.dynamics.filter
+        shocks = np.abs(last.errors / scale).clip(max=MAX_SHOCK)
+        sizes, chosen = shocks * scale / calm, before.is_volatile if before.is_volatile.any() else slice(None)
+        common = np.broadcast_to(last.sizes[..., chosen].mean(2, keepdims=True), last.sizes.shape)
+        terms = np.concatenate([last.sizes, common, np.ones_like(common[:, :1])], 1).transpose(0, 2, 1)
+        seen = ~np.isnan(sizes) & (before.is_volatile | ~before.is_volatile.any())
+        rows, observed = terms[seen], sizes[seen]
+
+        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            fitted = rows @ weights
+            return (observed / fitted + np.log(fitted)).mean(), ((fitted - observed) / fitted**2) @ rows / len(rows)
+
+        bounds = [(0.0, 1.0)] * 2 * SIZES + [(0.01, 2.0)]
+        by_size = minimize(loss, np.full(len(bounds), 1 / len(bounds)), jac=True, bounds=bounds).x
+        volatility, fixed = terms @ by_size, np.nanmean(sizes, 0).clip(1e-9)
+        gains = np.nansum(sizes / fixed + np.log(fixed) - sizes / volatility - np.log(volatility), 0)
+        is_volatile = (gains > _MIN_OWN_GAIN) & (gains.clip(0).sum() > _MIN_GAIN + len(gains))
+        self._change(by_size=by_size, is_volatile=is_volatile)
+        if not self.dynamics.gains[1:].any():
+            ratios = sizes / np.where(is_volatile, volatility, fixed)
+            ones, groups = np.ones(len(ratios)), self.dynamics.known.groups
+            found = np.stack([select(self.terms, groups, each, ones, False) for each in ratios.T], 1)
+            self.dynamics = replace(self.dynamics, gains=np.where(found[1:].any(0), found, self.dynamics.gains))
+
+
+def _typical(errors: np.ndarray) -> np.ndarray:
+    """Each column's mean size, with the largest few pulled in."""
+    sizes = np.abs(errors)
+    return np.nanmean(np.minimum(sizes, np.nanquantile(sizes, 0.98, 0)), 0) if sizes.size else np.empty(0)
+
+
+def _is_sticky(codes: np.ndarray) -> bool:
+    """Whether a category depends on its last level: by how often it repeats, or among its commonest levels."""
+    from scipy.stats import binom, chi2_contingency
+    from scipy.stats.contingency import crosstab
+
+    codes = codes[~np.isnan(codes)].astype(int)
+    counts = np.bincount(codes)
+    repeats = binom.sf((codes[1:] == codes[:-1]).sum() - 1, len(codes) - 1, ((counts / len(codes)) ** 2).sum())
+    common = (counts**2 >= 5 * len(codes)).sum()  # So that each pair of them is expected five times.
+    ranks = np.argsort(np.argsort(-counts))[codes].clip(max=min(_STICKY_LEVELS, max(0, common - 1)))
+    return min(repeats, chi2_contingency(crosstab(ranks[:-1], ranks[1:]).count).pvalue) < _FALSE_ALARMS

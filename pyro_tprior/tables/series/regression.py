@@ -1,0 +1,36 @@
+"""A robust regression that takes only the terms for which there is strong evidence."""
+
+import numpy as np
+
+_FALSE_ALARMS = 5e-5  # For each group of terms.
+_MAX_ROUNDS, _ROWS_A_TERM, _T_WIDTH = 16, 5, 8.0
+
+
+def select(terms: np.ndarray, groups: np.ndarray, target: np.ndarray, scale: np.ndarray, robust: bool) -> np.ndarray:
+    """The intercept and each term's weight. Groups of terms enter one at a time, by a score test.
+
+    The test's variance is a sandwich, so heavy tails and a wrong `scale` raise no false alarms. A `robust` fit
+    weights the rows as a t would.
+    """
+    from scipy.stats import chi2
+
+    seen = ~np.isnan(target)
+    terms, target = np.c_[np.ones(len(terms)), terms][seen] / scale[seen, None], target[seen] / scale[seen]
+    sizes, groups = np.bincount(groups), np.append(-1, groups)
+    limits, taken, errors = chi2.isf(_FALSE_ALARMS, sizes), groups < 0, target - np.median(target)
+    for _ in range(_MAX_ROUNDS):
+        for _ in range(2):
+            typical = np.quantile(np.abs(errors), 0.7) or 1.0
+            roots = (1 + robust * (errors / typical) ** 2 / _T_WIDTH) ** -0.5
+            solver = np.linalg.pinv(chosen := terms[:, taken] * roots[:, None], 1e-6)
+            errors = target - terms[:, taken] @ (fitted := solver @ (target * roots))
+        weights = np.zeros(len(groups))
+        weights[taken] = fitted
+        others = (weighted := terms * roots[:, None]) - chosen @ (solver @ weighted)
+        scores = others * (errors * roots)[:, None] * ((others**2).sum(0) > 1e-9 * (weighted**2).sum(0))
+        evidence = np.bincount(groups[1:], (scores.sum(0) ** 2 / ((scores**2).sum(0) + 1e-300))[1:], len(sizes))
+        evidence *= _ROWS_A_TERM * (sizes + taken.sum()) <= len(target)
+        if not (evidence > limits).any():
+            break
+        taken |= groups == (evidence / limits).argmax()
+    return weights

@@ -1,0 +1,75 @@
+"""The scale on which each column of a series is followed."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from ..kinds.margin import decimals_of
+
+_LUMPY_SHARE, _RARE_ZEROS, _CEILING_SHARE, _CEILING_ROWS = 0.2, 0.03, 0.02, 10
+_MAX_LOG = 300.0
+
+
+@dataclass(frozen=True)
+class Units:
+    """Each field has an entry for each column, and the methods take arrays that end in the columns.
+
+    A column that is never negative is followed as asinh(value / knee), which is a logarithm that allows zero.
+    """
+
+    knee: np.ndarray  # 0 for a column that is followed as it is.
+    center: np.ndarray
+    step: np.ndarray  # 0 unless the values are rounded.
+    low: np.ndarray
+    high: np.ndarray
+    is_lumpy: np.ndarray  # So many rows share a value that no shift or scaling suits the column.
+    persists: np.ndarray  # The last value is a better guess than the usual one.
+    skips_zero: np.ndarray  # A zero means a holiday, and says nothing of the days after it.
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> "Units":
+        facts = np.array([_facts(column[~np.isnan(column)]) for column in values.T]).reshape(-1, len(fields(cls))).T
+        return cls(*facts[:5], *facts[5:].astype(bool))
+
+    def part(self, columns: np.ndarray | list[int]) -> "Units":
+        return Units(*(each[columns] for each in vars(self).values()))
+
+    def warp(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.knee > 0, np.arcsinh(values / np.where(self.knee > 0, self.knee, 1)), values) - self.center
+
+    def unwarp(self, warped: np.ndarray) -> np.ndarray:
+        """Values that the column can hold."""
+        warped = warped + self.center
+        values = np.where(self.knee > 0, self.knee * np.sinh(warped.clip(-_MAX_LOG, _MAX_LOG)), warped)
+        per_unit = (1 / np.where(self.step > 0, self.step, 1)).round()
+        return np.where(self.step > 0, (values * per_unit).round() / per_unit, values).clip(self.low, self.high) + 0.0
+
+    def slope(self, warped: np.ndarray) -> np.ndarray:
+        """How fast the value rises with the warped one."""
+        return np.where(self.knee > 0, self.knee * np.cosh((warped + self.center).clip(-_MAX_LOG, _MAX_LOG)), 1.0)
+
+    def followed(self, values: np.ndarray) -> np.ndarray:
+        """What the filter reads."""
+        return np.where(self.skips_zero & (values == 0), np.nan, self.warp(values))
+
+
+def _facts(cells: np.ndarray) -> tuple[float, ...]:
+    """A column's entries of `Units`. None of them is a value that only a few rows hold."""
+    step = 0.0 if (decimals := decimals_of(cells)) is None else 10.0**-decimals
+    distinct, counts = np.unique(cells, return_counts=True)
+    is_lumpy, zeros, knee, low = counts.max() > _LUMPY_SHARE * len(cells), (cells == 0).mean(), 0.0, -1e300
+    if distinct[0] >= 0:
+        small = np.quantile(cells[cells > 0], 0.5 if is_lumpy else 0.1)
+        knee = max(2 * step, 2 ** np.floor(np.log2(small)) * (1 if is_lumpy or zeros else 1e-3))
+        low = 0.0 if zeros else step or knee / 1e3
+    high = distinct[-1] if counts[-1] >= max(_CEILING_ROWS, _CEILING_SHARE * len(cells)) else 1e300
+    warped = np.arcsinh(cells / knee) if knee else cells
+    warped = warped.clip(*np.quantile(warped, [0.01, 0.99]))
+    persists = np.abs(np.diff(warped)).mean() < np.abs(warped - np.median(warped)).mean()
+    high = 1e300 if persists and _visits(cells == high) < _CEILING_ROWS else high  # It only rested there.
+    skips_zero = not is_lumpy and (zeros < _RARE_ZEROS if knee else not persists)
+    return knee, warped.mean(), step, low, high, is_lumpy, persists, skips_zero
+
+
+def _visits(flags: np.ndarray) -> int:
+    return np.count_nonzero(np.diff(flags.astype(int), prepend=0) > 0)
