@@ -1,20 +1,24 @@
-"""`CompiledSVI` against `SVI` on a dozen tutorial programs, and the exact KL against a sampled one on a large site."""
+"""`CompiledSVI` against `SVI` on tutorial programs and awkward ones, and the exact KL against a sampled one."""
 
-import math
+import gc
 import statistics
 import time
+import warnings
 
 import click
 import pyro
 import pyro.distributions as dist
 import torch
+from awkward_programs import AWKWARD
 from programs import PROGRAMS
 from pyro.infer import SVI, Trace_ELBO, TraceMeanField_ELBO
 from reporting import print_row, print_title
 
 import pyro_tprior as tp
 
-WIDTH, PARITY_STEPS, STEPS_A_TURN, ELEMENTS = 400, 100, 50, 100_000
+WIDTH, PARITY_STEPS, STEPS_A_TURN, ELEMENTS = 400, 100, 25, 100_000
+AWKWARD_STEPS = (50, 300)
+PARTS = ("programs", "awkward", "kl")
 
 
 class Training:
@@ -38,9 +42,25 @@ class Training:
         return self
 
 
+def side_by_side(make, steps):
+    """Plain and compiled training, in turn, so that a drift in the machine's speed hits both."""
+    gc.collect()  # The last program's garbage.
+    both = Training(make, SVI), Training(make, tp.CompiledSVI)
+    for _ in range(steps // STEPS_A_TURN):
+        for training in both:
+            training.run(STEPS_A_TURN)
+    return both
+
+
+def speed_up(plain, fast, steps=None):
+    """With start-up, over the first `steps` or all."""
+    turns = steps and steps // STEPS_A_TURN
+    return sum(plain.turns[:turns]) / sum(fast.turns[:turns])
+
+
 def largest_difference(make):
     torch.set_default_dtype(torch.float64)
-    plain, fast = (Training(make, engine).run(PARITY_STEPS).store["params"] for engine in (SVI, tp.CompiledSVI))
+    plain, fast = (training.store["params"] for training in side_by_side(make, PARITY_STEPS))
     torch.set_default_dtype(torch.float32)
     return max((plain[name] - fast[name]).abs().max().item() for name in plain)
 
@@ -53,47 +73,24 @@ def compare_programs(steps):
     ratios = []
     for make in PROGRAMS:
         difference = largest_difference(make)
-        plain, fast = both = Training(make, SVI), Training(make, tp.CompiledSVI)
-        for _ in range(steps // STEPS_A_TURN):
-            for training in both:  # In turn, so that a drift in the machine's speed hits both.
-                training.run(STEPS_A_TURN)
+        plain, fast = both = side_by_side(make, steps)
         times = [1e3 * statistics.median(each.turns) / STEPS_A_TURN for each in both]
-        ratios.append((times[0] / times[1], sum(plain.turns) / sum(fast.turns)))
+        ratios.append((times[0] / times[1], speed_up(plain, fast)))
         print_row(make.__name__.replace("_", " "), difference, fast.svi.replayed_steps, *times, *ratios[-1])
     print_row("geometric mean", *[""] * 4, *map(statistics.geometric_mean, zip(*ratios)))
 
 
-def awkward(kind):
-    """The regression, changed so that no recording lasts."""
-
-    def make(width):
-        program, settings = PROGRAMS[0](width), {"weight": 1.0, "calls": []}
-
-        def model(x, y):
-            if kind == "it appends to a list":
-                settings["calls"].append(len(x))
-            with pyro.poutine.scale(scale=math.sqrt(settings["weight"])):
-                program.model(x, y)
-
-        def arguments(step):
-            if kind == "it needs the value of a number that keeps changing":
-                settings["weight"] = 1 + step / 1000
-            rows = 20 + step % 50 if kind == "it has 50 batch sizes" else None
-            return tuple(each[:rows] for each in program.arguments(step))
-
-        return program._replace(model=model, arguments=arguments)
-
-    return make
-
-
-def compare_awkward(steps):
-    print_title(f"The regression when it is hard to replay, over {steps:,} steps", "", "replayed", "with start-up")
-    for kind in ("it appends to a list", "it needs the value of a number that keeps changing", "it has 50 batch sizes"):
-        plain, fast = both = [Training(awkward(kind), engine) for engine in (SVI, tp.CompiledSVI)]
-        for _ in range(steps // STEPS_A_TURN):
-            for training in both:
-                training.run(STEPS_A_TURN)
-        print_row(kind, fast.svi.replayed_steps, sum(plain.turns) / sum(fast.turns))
+def compare_awkward():
+    columns = (f"over {steps} steps" for steps in AWKWARD_STEPS)
+    print_title(
+        "Programs that are hard to replay: the speed against SVI, with start-up", "program", "replayed", *columns
+    )
+    for make in AWKWARD:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "CompiledSVI runs steps as plain SVI")
+            plain, fast = side_by_side(make, AWKWARD_STEPS[-1])
+        ratios = (speed_up(plain, fast, steps) for steps in AWKWARD_STEPS)
+        print_row(make.__name__.replace("_", " "), fast.svi.replayed_steps, *ratios)
 
 
 def large_site(posterior, elbo):
@@ -141,17 +138,17 @@ def milliseconds(function):
 
 
 @click.command(help=__doc__)
-@click.option("--steps", default=1000)
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--steps", default=1000, help="For the tutorial programs.")
 @click.option("--threads", default=1, help="Steps this small gain nothing from a second thread.")
 @click.option("--device", default="cpu")
-def main(steps, threads, device):
+def main(parts, steps, threads, device):
     torch.set_num_threads(threads)
     if device != "cpu":
         torch.set_default_device(device)
     Training(PROGRAMS[0], SVI).run(2)  # The first step in a process loads more of torch, under either engine.
-    compare_programs(steps)
-    compare_awkward(steps)
-    compare_kls()
+    for part in parts or PARTS:
+        {"programs": lambda: compare_programs(steps), "awkward": compare_awkward, "kl": compare_kls}[part]()
 
 
 if __name__ == "__main__":

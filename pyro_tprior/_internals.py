@@ -65,6 +65,7 @@ adam_kernel = _find("torch:ops.aten._fused_adam_.tensor_lr")
 add_each = _find("torch:_foreach_add_")
 zero_each = _find("torch:_foreach_zero_")
 flatten = _find("torch.utils._pytree:tree_flatten")
+autograd_nodes = _find("torch.autograd:_get_sequence_nr", default=int)  # How many this thread has made so far.
 _DispatchMode: Any = _find("torch.utils._python_dispatch:TorchDispatchMode", default=ExitStack)
 
 _compiling = threading.Lock()
@@ -216,6 +217,8 @@ class OperatorMode(_DispatchMode):
         raise NotImplementedError
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        if op is torch.ops.aten.equal.default and not all(isinstance(each, Tensor) for each in args):
+            return bool(args[0] == args[1])  # TorchScript compares its constants, and some arrive as Python numbers.
         return self.call(op, args, kwargs or {})
 
     @classmethod

@@ -29,6 +29,12 @@ def test_the_store_holds_the_very_tensor():
     assert pyro.param("a").tolist() == [1, 1] and pyro.get_param_store().param_name(tensor) == "a"
 
 
+def test_autograd_nodes_are_counted():
+    weight, start = torch.ones((), requires_grad=True), internals.autograd_nodes()
+    weight.exp().sin().cos()
+    assert internals.autograd_nodes() == start + 3
+
+
 def test_handlers():
     with pyro.poutine.trace() as handler:
         assert internals.handlers() == [handler]

@@ -47,7 +47,7 @@ def as_function(graph: Graph) -> Callable[..., list[Any]]:
     for position, node in enumerate(graph.nodes):
         if node.op is expect:
             value, expected, reason = map(source_of, node.args)
-            text = f"if {value} != {expected}: raise GuardError({reason}, {position / len(graph.nodes)})"
+            text = f"if {value} != {expected}: raise GuardError({reason}, {position / len(graph.nodes)}, {value})"
         elif node.op in _INFIX:
             text = f" {_INFIX[node.op]} ".join(map(source_of, node.args))
         else:

@@ -3,7 +3,7 @@
 import copy
 from argparse import Namespace
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from enum import Enum
@@ -42,7 +42,7 @@ class Arguments:
         self.own_numbers = len(self.numbers)
         self.key += tuple((slot, self._key(slot.read())) for slot in followed)
 
-    def inputs(self, lifted: Sequence[int]) -> list[Any]:
+    def inputs(self, lifted: Iterable[int]) -> list[Any]:
         """A graph's arguments: every tensor, then the numbers at these positions."""
         return self.tensors + [self.numbers[position] for position in lifted]
 

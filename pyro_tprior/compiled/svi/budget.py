@@ -1,40 +1,94 @@
-"""How much work may go into recordings that have not paid for themselves. The unit is one plain step.
+"""When a recording is worth its cost. The unit is one plain step.
 
 The prices are fixed and no clock is read, so the same calls always take the same path.
 """
 
+from collections.abc import Hashable
+
 SNAPSHOT = 0.5
 TRIAL = 6.0
 RECORDING = 14.0
-_START, _CEILING = 65.0, 200.0
-_EARNED_BY_PLAIN_STEP, _EARNED_BY_REPLAY = 0.01, 0.35
+_PRICE = SNAPSHOT + TRIAL + RECORDING
+_START, _CEILING = _PRICE + 2.5 * TRIAL, 200.0  # The first steps often set something up, which fails their trials.
+_EARNED_BY_PLAIN_STEP, _EARNED_BY_REPLAY = 0.005, 0.5
 _WHOLE_REPLAY, _LOOK_UP = 0.4, 0.04
-
-
-class Budget:
-    """The work that one `CompiledSVI` may still spend on recording. Steps add to it, and replayed ones add most."""
-
-    def __init__(self) -> None:
-        self.left = _START
-
-    def allows_recording(self) -> bool:
-        return self.left >= SNAPSHOT + TRIAL + RECORDING
-
-    def spend(self, price: float) -> None:
-        self.left -= price
-
-    def earn(self, replayed: bool) -> None:
-        self.left = min(self.left + (_EARNED_BY_REPLAY if replayed else _EARNED_BY_PLAIN_STEP), _CEILING)
+_SOON = 8  # What comes back within this many steps is likely to repay a recording within a few hundred.
+_RARE_VISITS = 32
+# In nodes of autograd's graph. Recording a large step takes seconds, which a short run would never get back.
+_LARGE, _NODES_A_VISIT, _LARGE_VISITS = 1000, 20, 150
 
 
 class Merit:
     """One recording's recent savings, less the cost of its failed replays. Below zero, the recording is dropped."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: int) -> None:
         self.left = 2.0
-
-    def hit(self) -> None:
-        self.left = min(self.left + _EARNED_BY_REPLAY, 20.0)
+        self.made = self.used = now
 
     def miss(self, progress: float) -> None:
         self.left -= _LOOK_UP + progress * _WHOLE_REPLAY
+
+
+class Demand:
+    """How often one kind of arguments comes, and the `size` of its last plain step."""
+
+    def __init__(self, now: int) -> None:
+        self.size = self._visits = self._gap = 0
+        self._last = now
+
+    def visit(self, now: int) -> None:
+        self._visits, self._gap, self._last = self._visits + 1, now - self._last, now
+
+    def is_too_rare(self) -> bool:
+        return self._gap > _SOON and self._visits < _RARE_VISITS
+
+    def is_too_large(self) -> bool:
+        return self._visits < min((self.size - _LARGE) / _NODES_A_VISIT, _LARGE_VISITS)
+
+
+class Budget:
+    """The work that one `CompiledSVI` may still spend on recording. Steps add to it, and replayed ones add most.
+
+    It starts with enough for one recording, and lends the price of a second and a third when there is a sign that
+    they will be used.
+
+    Attributes:
+        now: The number of the step under way.
+    """
+
+    def __init__(self) -> None:
+        self.left, self.now = _START, 0
+        self._recordings = self._loans = self._newest = self._alike = 0
+        self._last_miss: Hashable = None
+
+    def allows_recording(self) -> bool:
+        return self.left >= TRIAL + RECORDING
+
+    def spend(self, price: float) -> None:
+        self.left -= price
+
+    def end_step(self, replayed: bool) -> None:
+        self.left = min(self.left + (_EARNED_BY_REPLAY if replayed else _EARNED_BY_PLAIN_STEP), _CEILING)
+        self.now += 1
+
+    def recorded(self) -> Merit:
+        self._recordings, self._newest = self._recordings + 1, self.now
+        return Merit(self.now)
+
+    def hit(self, merit: Merit) -> None:
+        """Note a replay. If a recording still serves after a newer one was made, the program goes round a few cases."""
+        if 0 < self.now - merit.used <= _SOON:
+            self.lend(up_to=2 if merit.made < self._newest else 1)
+        merit.left, merit.used, self._alike = min(merit.left + _EARNED_BY_REPLAY, 20.0), self.now, 0
+
+    def missed(self, how: Hashable) -> None:
+        """Note why no recording fits. If that stays the same, the program has settled, on another path."""
+        self._alike = self._alike + 1 if how is not None and how == self._last_miss else 0
+        self._last_miss = how
+        if self._alike == _SOON:
+            self.lend()
+
+    def lend(self, up_to: int = 1) -> None:
+        if self._loans < min(up_to, self._recordings):
+            self._loans += 1
+            self.left += _PRICE

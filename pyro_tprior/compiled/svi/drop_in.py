@@ -1,9 +1,10 @@
 """`CompiledSVI` decides, step by step, whether to replay, record, re-check or run plain Pyro."""
 
 import inspect
+import sys
 import warnings
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +32,7 @@ _EARLY_RECHECKS = (1, 16, 128)
 _MAX_SIGNATURES = 64
 _MAX_PROGRAMS = 16
 _MAX_FOLLOWED = 32
+_MAX_OPERATORS = 50_000  # Each takes some kilobytes while the graph is simplified and written out.
 _PAID_AFTER_STEPS = 128
 # Past these counts of plain steps, a warning says why they are plain.
 _MAX_SILENT_STEPS, _MAX_NEW_IN_A_ROW = 200, 12
@@ -63,6 +65,7 @@ class _Signature:
     """What is known about one kind of arguments."""
 
     arguments: Arguments  # The first of its kind. Holding it keeps the identities in the key unique.
+    demand: budget.Demand
     programs: dict[Program, budget.Merit] = field(default_factory=dict)
     varying: set[int] = field(default_factory=set)  # The positions of the numbers that have been seen to change.
     wait: int = 0  # Plain steps before the next recording.
@@ -120,6 +123,8 @@ class CompiledSVI(SVI):
         self._signatures: dict[Hashable, _Signature] = {}
         self._budget = budget.Budget()
         self._followed: tuple[Slot, ...] = ()  # Python state that changes often, and is passed like arguments.
+        self._first_state: Snapshot | None = None  # What changes from it by the next step is followed from the start.
+        self._misses: list[tuple] = []  # Why each recording did not fit the step under way.
         self._postponed = self._new_in_a_row = 0
         self._warned: set[str] = set()
 
@@ -136,55 +141,89 @@ class CompiledSVI(SVI):
         return torch.scalar_tensor(loss, dtype=torch.float64, device="cpu") if is_read else loss
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_signatures": {}, "_followed": ()}  # A copy must record its own tensors.
+        """A copy must record its own tensors."""
+        return vars(self) | {"_signatures": {}, "_followed": (), "_first_state": None}
 
     def _step(self, args: tuple, kwargs: dict[str, Any]) -> Any:
-        replayed = self.replayed_steps
+        replayed, signature = self.replayed_steps, None
         try:
             require_internals()
-            loss = self._replay_or_record(Arguments(args, kwargs, self._followed))
+            autocast = any(map(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")))
+            if internals.handlers() or autocast or not torch.is_grad_enabled():
+                raise NotStaticError("step() was called under an effect handler, autocast or no_grad")
+            signature = self._signature(arguments := Arguments(args, kwargs, self._followed))
+            loss = self._replay_or_record(signature, arguments)
         except NotStaticError as reason:
             self._warn(str(reason))
             loss = None
         if loss is None:
+            start = internals.autograd_nodes()
             loss = SVI.step(self, *args, **kwargs)
-        self._budget.earn(self.replayed_steps > replayed)
+            if signature is not None:
+                signature.demand.size = internals.autograd_nodes() - start
+                if self.recheck and self._budget.now == self.plain_steps - 1:
+                    with suppress(NotStaticError):
+                        self._first_state = self._snapshot(arguments)
+        self._budget.end_step(self.replayed_steps > replayed)
         return loss
 
-    def _replay_or_record(self, arguments: Arguments) -> Any:
+    def _replay_or_record(self, signature: _Signature, arguments: Arguments) -> Any:
         """Take the step and give its loss, or give None to leave it to plain SVI."""
-        autocast = any(map(torch.is_autocast_enabled, ("cpu", "cuda", "mps", "xpu")))
-        if internals.handlers() or autocast or not torch.is_grad_enabled():
-            raise NotStaticError("step() was called under an effect handler, autocast or no_grad")
-        signature = self._signature(arguments)
-        outdated = []
+        outdated, self._misses = [], []
         for program in list(signature.programs):
             if reason := program.mismatch(arguments):
-                self._miss(signature, program, reason)
+                self._miss(signature, program, reason, program.pinned(arguments))
             elif program.state is not None and not program.state.holds():
                 outdated.append(program)
                 self._miss(signature, program, "")
             elif (loss := self._replay(signature, program, arguments)) is not None:
                 return loss
-        if self._follows_more(outdated):
+        is_unknown = signature.reason and not self._misses  # Only a recording can tell one path from another.
+        self._budget.missed(None if is_unknown else (id(signature), *self._misses))
+        young = [program.state for program in outdated if program.steps < _PAID_AFTER_STEPS]
+        states, self._first_state = [self._first_state, *young], None
+        if any(states) and self._follows_more(filter(None, states)):
+            self._budget.lend()
             arguments = Arguments(arguments.args, arguments.kwargs, self._followed)
             self._signatures.clear()
-            signature, outdated = self._signature(arguments), []
-            signature.wait = 0
+            demand, signature, outdated = signature.demand, self._signature(arguments), []
+            signature.wait, signature.demand = 0, demand
         if signature.wait > 0:
             signature.wait -= 1
             return None
-        if not self._budget.allows_recording():
-            self._postponed += 1  # While replays outnumber these, they will soon pay for another recording.
-            if self._postponed > min(max(self.replayed_steps, 5), _MAX_SILENT_STEPS):
-                self._warn(signature.reason or _TOO_MANY_KINDS)
+        # State that was only touched may still be equal, which a snapshot shows for far less than a recording costs.
+        if not (any(not program.state_differed for program in outdated) or self._may_record(signature)):
             return None
-        return self._record(signature, arguments, outdated)
+        self._budget.spend(budget.SNAPSHOT)
+        try:
+            state = self._snapshot(arguments) if self.recheck else None
+        except NotStaticError as error:
+            return self._give_up(signature, str(error), at_once=True)
+        for program in outdated:
+            assert state is not None and program.state is not None
+            if changed := program.state.difference(state):
+                signature.reason = f"Python state that it can reach keeps changing ({changed})"
+                program.state_differed = True
+                continue
+            program.state = state
+            if (loss := self._replay(signature, program, arguments)) is not None:
+                return loss
+        return self._record(signature, arguments, state) if self._may_record(signature) else None
 
-    def _follows_more(self, outdated: list[Program]) -> bool:
-        """Pass as arguments the numbers and tensors whose change outdated a young recording. True if there are any."""
-        young = (program.state for program in outdated if program.state and program.steps < _PAID_AFTER_STEPS)
-        moved = dict.fromkeys(slot for state in young for slot in state.moved())
+    def _may_record(self, signature: _Signature) -> bool:
+        """Whether a recording is likely to pay. If none has been for long, warn."""
+        if self.plain_steps and signature.demand.is_too_large():
+            return False
+        if self._budget.allows_recording() and not (self.plain_steps and signature.demand.is_too_rare()):
+            return True
+        self._postponed += 1  # While replays keep up with these, they will soon pay for another recording.
+        if self._postponed > min(max(2 * self.replayed_steps, 10), _MAX_SILENT_STEPS):
+            self._warn(signature.reason or _TOO_MANY_KINDS)
+        return False
+
+    def _follows_more(self, states: Iterable[Snapshot]) -> bool:
+        """Pass as arguments the numbers and tensors that have changed since these snapshots. True if there are any."""
+        moved = dict.fromkeys(slot for state in states for slot in state.moved())
         if not 0 < len(moved) <= _MAX_FOLLOWED - len(self._followed):
             return False
         self._followed += tuple(moved)
@@ -193,8 +232,9 @@ class CompiledSVI(SVI):
     def _signature(self, arguments: Arguments) -> _Signature:
         """Look a signature up, and forget the one unused for longest when there are too many."""
         key = arguments.key, self.recheck and (id(self.model), id(self.guide), id(self.loss_and_grads))
-        known = self._signatures.pop(key, None)
-        signature = self._signatures[key] = known or _Signature(arguments, wait=self.plain_steps)
+        known, now = self._signatures.pop(key, None), self._budget.now
+        signature = self._signatures[key] = known or _Signature(arguments, budget.Demand(now), wait=self.plain_steps)
+        signature.demand.visit(now)
         if len(self._signatures) > _MAX_SIGNATURES:
             del self._signatures[next(iter(self._signatures))]
         self._new_in_a_row = 0 if known else self._new_in_a_row + 1
@@ -220,13 +260,13 @@ class CompiledSVI(SVI):
                 trial.before.restore()
             loss, grads = program(arguments)
         except GuardError as error:
-            self._miss(signature, program, str(error), error.progress)
+            self._miss(signature, program, str(error), error.value, error.progress)
             return None if trial is None else self._finish(trial)
         update(self.optim, program.params, program.recording.leaves, grads)
-        program.steps += 1
+        program.steps, program.state_differed = program.steps + 1, False
         self.replayed_steps += 1
-        merit = signature.programs.get(program) or budget.Merit()
-        merit.hit()
+        merit = signature.programs.get(program) or budget.Merit(self._budget.now)
+        self._budget.hit(merit)
         if next(iter(signature.programs), None) is not program:
             signature.programs = {program: merit} | signature.programs
         return loss
@@ -244,27 +284,20 @@ class CompiledSVI(SVI):
         self._give_up(signature, reason or "it depends on state that cannot be seen", at_once=True)
         return loss
 
-    def _record(self, signature: _Signature, arguments: Arguments, outdated: list[Program]) -> Any:
-        self._budget.spend(budget.SNAPSHOT)
-        try:
-            state = self._snapshot(arguments) if self.recheck else None
-        except NotStaticError as error:
-            return self._give_up(signature, str(error), at_once=True)
-        for program in outdated:
-            assert state is not None and program.state is not None
-            if changed := program.state.difference(state):
-                signature.reason = f"Python state that it can reach keeps changing ({changed})"
-                continue
-            program.state = state
-            if (loss := self._replay(signature, program, arguments)) is not None:
-                return loss
+    def _record(self, signature: _Signature, arguments: Arguments, state: Snapshot | None) -> Any:
         self._budget.spend(budget.TRIAL)
         trial, reason = self._trial(arguments, state, side_effects() if self.recheck else modules_with_modes())
         if reason:  # The first steps often set something up, so one failure is not worth a warning.
             loss = self._finish(trial)
             self._give_up(signature, reason, at_once=False)
             return loss
+        if trial.operators > _MAX_OPERATORS:
+            loss = self._finish(trial)
+            self._warn(f"recording over {_MAX_OPERATORS:,} operators would take too much memory")
+            signature.wait = sys.maxsize
+            return loss
         self._budget.spend(budget.RECORDING)
+        merit = self._budget.recorded()
         first = signature.arguments.numbers
         signature.varying |= {index for index, number in enumerate(arguments.numbers) if number != first[index]}
         signature.varying.update(range(arguments.own_numbers, len(first)))
@@ -277,7 +310,7 @@ class CompiledSVI(SVI):
             loss = self._finish(trial)
             self._give_up(signature, str(error) if known else f"recording it raised {error!r}", at_once=True)
             return loss
-        signature.programs = dict([(program, budget.Merit()), *signature.programs.items()][:_MAX_PROGRAMS])
+        signature.programs = dict([(program, merit), *signature.programs.items()][:_MAX_PROGRAMS])
         signature.failures = 0
         return self._replay(signature, program, arguments, trial)
 
@@ -319,7 +352,10 @@ class CompiledSVI(SVI):
             type(trial.loss)(map(torch_item, trial.loss)) if isinstance(trial.loss, tuple) else torch_item(trial.loss)
         )
 
-    def _miss(self, signature: _Signature, program: Program, reason: str, progress: float = 0.0) -> None:
+    def _miss(
+        self, signature: _Signature, program: Program, reason: str, value: Any = None, progress: float = 0
+    ) -> None:
+        self._misses.append((reason, progress, value))
         signature.reason = reason or signature.reason
         if merit := signature.programs.get(program):
             merit.miss(progress)

@@ -36,16 +36,17 @@ class Program:
         self, svi: SVI, arguments: Arguments, trial: Trial, state: Snapshot | None, lifted: Sequence[int]
     ) -> None:
         self.state, self.steps = state, 0
+        self.state_differed = False  # Whether a snapshot has shown other state since the last replay.
         self.params, self._names, self._devices = trial.params, trial.names, list(trial.before.generators)
         # A snapshot holds the modules' train/eval flags. Without one, the trial has collected the modules.
         self._modes = {module: module.training for module in trial.watched} if state is None else {}
-        self.lifted = lifted
+        self.lifted = dict.fromkeys(lifted)
         try:
             self.recording = self._record(svi, arguments, trial, follows_items=True)
         except Exception:  # Some functions take only real numbers, so each value gets its own graph.
-            self.lifted = ()
+            self.lifted = {}
             self.recording = self._record(svi, arguments, trial, follows_items=False)
-        self._pinned = {index: number for index, number in enumerate(arguments.numbers) if index not in self.lifted}
+        self._pinned = self.pinned(arguments)
         self._written_arguments = [i for i, node in enumerate(self.recording.graph.arguments) if node.mutable]
         self._written = [each for each in self.recording.written if any(each is t for t in self.recording.captured)]
         self._has_guards = state is not None or any(node.op is expect for node in self.recording.graph.nodes)
@@ -70,9 +71,13 @@ class Program:
         """Raise `GuardError` if a replay would, and change nothing."""
         self._guarded(arguments.inputs(self.lifted))[0].restore()
 
+    def pinned(self, arguments: Arguments) -> tuple:
+        """The numbers among the arguments that the graph holds as constants."""
+        return tuple([number for index, number in enumerate(arguments.numbers) if index not in self.lifted])
+
     def mismatch(self, arguments: Arguments) -> str | None:
         """Why this graph does not fit the next step, if it does not. Python state is checked apart."""
-        if any(arguments.numbers[index] != number for index, number in self._pinned.items()):
+        if self.pinned(arguments) != self._pinned:
             return "its Python code needs the value of a number that keeps changing"
         if any(module.training != mode for module, mode in self._modes.items()):
             return "its modules keep changing between train and eval mode"

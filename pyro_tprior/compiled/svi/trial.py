@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ... import _internals as internals
 from ..trace.checkpoint import Checkpoint, are_close
-from ..trace.graph import Layout, find
+from ..trace.graph import Layout, find, storage
+from ..trace.weak import WeakNotes
 
 
 def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -30,13 +31,16 @@ def loss_and_grads(svi: SVI, args: tuple, kwargs: dict[str, Any]) -> Any:
 class Trial(internals.OperatorMode):
     """Runs the loss and the backward pass as SVI does, on construction. No optimiser has stepped yet.
 
-    The step runs within `watch`, and `watched` is what that yields.
+    The step runs within `watch`, and `watched` is what that yields. `operators` counts its calls to torch.
     """
 
     def __init__(self, loss_and_grads: Callable[[], Any], watch: AbstractContextManager) -> None:
         super().__init__()
         self.before = Checkpoint(())
-        self._seen: set[int] = set()
+        self.operators = 0
+        self._seen: WeakNotes[bool] = WeakNotes()
+        self._outside: set[int] = set()  # The addresses of memory that was there before the step.
+        self._saved: set[tuple] = set()
         self._functions: set[Any] = {None}
         with poutine.trace(param_only=True) as capture, watch as self.watched, self:
             self.loss = loss_and_grads()
@@ -48,14 +52,16 @@ class Trial(internals.OperatorMode):
 
     def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
         for tensor in find(Tensor, (*args, *kwargs.values()) if op is not torch.ops.aten.lift_fresh.default else ()):
-            if id(tensor) not in self._seen:
+            if not self._seen.get(tensor):
                 self._meet(tensor)
         for tensor in internals.written_arguments(op, args, kwargs):
-            self.before.values.append((tensor.detach(), tensor.detach().clone()))
+            self._save(tensor)
         if kwargs and kwargs.get("device"):
             self.before.add_generator(kwargs["device"])
         result = op(*args, **kwargs)
-        self._seen.update(map(id, find(Tensor, [result])))
+        self.operators += 1
+        for tensor in find(Tensor, [result]):
+            self._seen[tensor] = True
         return result
 
     def agrees_with(self, loss: Any, grads: dict[Tensor, Tensor]) -> bool:
@@ -73,9 +79,18 @@ class Trial(internals.OperatorMode):
             and are_close(find(Tensor, actual.values()), find(Tensor, expected))
         )
 
+    def _save(self, tensor: Tensor) -> None:
+        """Keep an outside tensor's values from before the first write. What the step has made needs no undoing."""
+        if storage(tensor) in self._outside:
+            place = (tensor.data_ptr(), Layout.of(tensor)) if tensor.layout == torch.strided else (id(tensor),)
+            if place not in self._saved:
+                self._saved.add(place)
+                self.before.values.append((tensor.detach(), tensor.detach().clone()))
+
     def _meet(self, tensor: Tensor) -> None:
         """Note the leaves behind a tensor from outside. A prior that was built outside the model may hide some."""
-        self._seen.add(id(tensor))
+        self._seen[tensor] = True
+        self._outside.add(storage(tensor))
         self.before.add_generator(tensor.device)
         if tensor.requires_grad and tensor.is_leaf:
             self.before.grads.setdefault(tensor, tensor.grad)

@@ -20,9 +20,9 @@ class NotStaticError(Exception):
 class GuardError(Exception):
     """A value is not what the recording assumed. `progress` is the share of the replay that had run."""
 
-    def __init__(self, reason: str, progress: float = 1.0) -> None:
+    def __init__(self, reason: str, progress: float = 1.0, value: Any = None) -> None:
         super().__init__(reason)
-        self.progress = progress
+        self.progress, self.value = progress, value
 
 
 def require_internals() -> None:
@@ -33,7 +33,7 @@ def require_internals() -> None:
 def expect(value: Any, expected: Any, reason: str, progress: float = 1.0) -> None:
     """A guard, as a call in a graph."""
     if value != expected:
-        raise GuardError(reason, progress)
+        raise GuardError(reason, progress, value)
 
 
 def shape_of(tensor: Tensor) -> tuple[int, ...]:

@@ -7,14 +7,22 @@ import torch
 from torch import Tensor
 
 from ... import _internals as internals
-from .graph import Layout, Node, copy_of, find, storage, substitute
+from .graph import Layout, Node, copy_of, find, substitute
 from .guards import NotStaticError, expect, location, only_warns, shape_of
 from .symbolic import Symbol
+from .weak import WeakNotes
 
 aten = torch.ops.aten
 _NEW_EMPTY = aten.new_empty_strided.default
 _EMPTY = {aten.empty.memory_format, aten.new_empty.default}
 _VIEWS = {aten.detach.default, aten.alias.default, aten.expand.default, aten.view.default}
+
+
+class _Memory:
+    """A block of memory that the step has touched, and the nodes that lie in it."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
 
 
 class Recorder(internals.OperatorMode):
@@ -25,12 +33,12 @@ class Recorder(internals.OperatorMode):
         self.nodes: list[Node] = []
         self.arguments = [Node() for _ in example]
         self.captured: list[Tensor] = []
-        self.made: set[Tensor] = set()
-        self._nodes_of: dict[Tensor, Node] = {}  # Tensors hash by identity. Holding them keeps addresses apart.
-        self._storages: list[tuple[Node, int]] = []
-        self._written: set[int] = set()
-        self._outside: dict[Tensor, int] = {}
-        self._own_storages: set[int] = set()
+        self._nodes_of: WeakNotes[Node] = WeakNotes()
+        self._own: WeakNotes[_Memory] = WeakNotes()  # By storage, since a freed address is soon used again.
+        self._given: dict[int, _Memory] = {}  # By address, which two storages may share through NumPy.
+        self._written: list[_Memory] = []
+        self._read_only: list[_Memory] = []
+        self._outside: dict[Tensor, _Memory] = {}  # Tensors hash by identity.
         self.stand_ins = list(map(self._stand_in, example, self.arguments))
 
     def call(self, op: Any, args: tuple, kwargs: dict) -> Any:
@@ -47,7 +55,6 @@ class Recorder(internals.OperatorMode):
         result = op(*args, **kwargs)
         if op in _VIEWS and result.shape == args[0].shape and result.stride() == args[0].stride():
             self._nodes_of[result] = node.args[0]
-            self.made.add(result)
             return result
         if op is aten.copy_.default and self.nodes[-1:] == [node.args[0]] and node.args[0].op is _NEW_EMPTY:
             return self._store_gradient(result, node.args[1])
@@ -56,9 +63,9 @@ class Recorder(internals.OperatorMode):
             options = {"dtype": result.dtype, "device": result.device}
             node, written = Node(aten.randn.default, (result.shape,), options), []
         node.has_effect = bool(written) or result is None or torch.Tag.nondeterministic_seeded in op.tags
-        self._written.update(map(storage, written))
+        self._written += map(self._memory, written)
         self.nodes.append(node)
-        self._bind(result, node, given={storage(tensor) for tensor in find(Tensor, (*args, *kwargs.values()))})
+        self._bind(result, node)
         if _has_dynamic_shape(op, args, kwargs):
             for tensor in find(Tensor, [result]):
                 reason = f"the shape that {op} returns depends on a tensor's values ({location()})"
@@ -90,23 +97,34 @@ class Recorder(internals.OperatorMode):
         """Note a tensor that was filled from Python or NumPy."""
         value = tensor.clone()
         source = Node(layout=Layout.of(value), value=value, constant=True)
-        self._bind(tensor, self.add(aten.clone.default, source), given=set())
+        self._bind(tensor, self.add(aten.clone.default, source))
 
     def node(self, tensor: Tensor) -> Node:
-        if tensor not in self._nodes_of:
+        if (node := self._nodes_of.get(tensor)) is None:
             if tensor.layout != torch.strided or type(tensor) not in (Tensor, torch.nn.Parameter):
                 raise NotStaticError(f"it uses a sparse tensor or a subclass of Tensor ({location()})")
-            if tensor.numel() and storage(tensor) in self._own_storages:
+            if tensor.numel() and self._own.get(tensor.untyped_storage()):
                 raise NotStaticError(f"it shares a tensor's memory without an operator ({location()})")
             self.captured.append(tensor)
-            self._take_in(tensor, Node(value=tensor))
-        return self._nodes_of[tensor]
+            self._take_in(tensor, node := Node(value=tensor))
+        return node
+
+    def has_made(self, tensor: Tensor) -> bool:
+        return self._nodes_of.get(tensor) is not None and tensor not in self._outside
+
+    def forbid_writes(self, *tensors: Tensor) -> None:
+        """Make `finish` fail if the step writes to these tensors' memory."""
+        self._read_only += map(self._memory, tensors)
 
     def finish(self) -> list[Tensor]:
         """Mark the nodes whose memory is written, and give the outside tensors among them."""
-        for node, address in self._storages:
-            node.mutable |= address in self._written
-        return [tensor for tensor, address in self._outside.items() if address in self._written]
+        written = dict.fromkeys(self._written)
+        if any(memory in written for memory in self._read_only):
+            raise NotStaticError("it writes to a tensor that it also indexes by a tensor")
+        for memory in written:
+            for node in memory.nodes:
+                node.mutable = True
+        return [tensor for tensor, memory in self._outside.items() if memory in written]
 
     def _fills_last_empty(self, node: Node) -> bool:
         return self.nodes[-1:] == list(node.args) and node.args[0].op in _EMPTY and not node.kwargs
@@ -115,7 +133,7 @@ class Recorder(internals.OperatorMode):
         """Record autograd's copy of a gradient as a pure call, so that simplifying can drop it."""
         self.nodes.pop()
         self.nodes += copy_of(source, Layout.of(result))
-        self._bind(result, self.nodes[-1], given=set())
+        self._bind(result, self.nodes[-1])
         return result
 
     def _stand_in(self, value: Any, node: Node) -> Any:
@@ -127,23 +145,26 @@ class Recorder(internals.OperatorMode):
 
     def _take_in(self, tensor: Tensor, node: Node) -> None:
         self._nodes_of[tensor], node.layout = node, Layout.of(tensor)
-        self._outside[tensor] = storage(tensor)
-        self._storages.append((node, storage(tensor)))
+        self._outside[tensor] = memory = self._given.setdefault(tensor.untyped_storage().data_ptr(), _Memory())
+        memory.nodes.append(node)
 
-    def _bind(self, value: Any, node: Node, given: set[int]) -> None:
+    def _memory(self, tensor: Tensor) -> _Memory:
+        storage = tensor.untyped_storage()
+        if (memory := self._own.get(storage) or self._given.get(storage.data_ptr())) is None:
+            memory = self._own[storage] = _Memory()
+        return memory
+
+    def _bind(self, value: Any, node: Node) -> None:
         if isinstance(value, Tensor):
             if value.layout != torch.strided:
                 raise NotStaticError(f"it makes a sparse tensor or gradient ({location()})")
             self._nodes_of[value], node.layout = node, Layout.of(value)
-            self._storages.append((node, address := storage(value)))
-            if address not in given:
-                self._own_storages.add(address)
-            if value not in self._outside:
-                self.made.add(value)
+            self._memory(value).nodes.append(node)
         elif isinstance(value, (list, tuple)):
             for index, item in enumerate(value):
-                self._bind(item, self.add(getitem, node, index), given)
-            self._storages += [(node, storage(tensor)) for tensor in find(Tensor, value)]
+                self._bind(item, self.add(getitem, node, index))
+            for tensor in find(Tensor, value):
+                self._memory(tensor).nodes.append(node)
 
     def _refuse_unrepeatable(self, op: Any, args: tuple, kwargs: dict) -> None:
         if kwargs.get("generator") is not None:

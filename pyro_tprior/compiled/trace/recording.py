@@ -1,8 +1,10 @@
 """Records one step, with the calls that pass values between Python and torch without an operator."""
 
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -14,6 +16,8 @@ from .recorder import Recorder
 from .symbolic import Symbol, pinned
 
 _FROM_PYTHON = ("tensor", "as_tensor", "new_tensor", "asarray")
+_TO_NUMBER = ("__float__", "__index__")
+_INDICES = (torch.int64, torch.int32)
 
 
 def record(
@@ -25,7 +29,8 @@ def record(
 ) -> Recording:
     """Record `step`, which takes stand-ins for the `example` tensors and numbers, runs backward, and gives the loss.
 
-    It overwrites the gradients of `leaves`. Without `follows_items`, only Pyro's own `.item()` gives a symbol.
+    It overwrites the gradients of `leaves`. Without `follows_items`, only Pyro's own `.item()` gives a symbol,
+    and an index that is a tensor of one number gets a guard.
     With `validates`, the graph also checks that the loss is finite and that each factorisation succeeded.
     """
     recorder = Recorder(example)
@@ -61,7 +66,7 @@ class _PythonCalls(TorchFunctionMode):
             return self._attribute(function, args)
         if name == "item" and args[0].is_floating_point() and (self.follows_items or caller()[0].startswith("pyro.")):
             return self.recorder.read(args[0])
-        if name in _FROM_PYTHON:
+        if name in _FROM_PYTHON or (name == "new" and isinstance(args[-1], (list, tuple))):
             return self._from_python(function, args, kwargs)
         if name in ("numpy", "__array__", "__dlpack__"):
             raise NotStaticError(f"it hands a tensor to NumPy ({location()})")
@@ -73,7 +78,12 @@ class _PythonCalls(TorchFunctionMode):
                 self.recorder.assume(self.recorder.add(Tensor.tolist, self.recorder.node(tensor)), tensor.tolist())
         if find(Symbol, (*args, *kwargs.values())):
             args, kwargs = pinned(args), pinned(kwargs)
+        if name == "__getitem__" and self.follows_items:
+            args = self._without_scalar_indices(*args)
+        known = len(self.recorder.nodes)
         result = function(*args, **kwargs)
+        if name in _TO_NUMBER and len(self.recorder.nodes) == known:  # `torch.Tensor([x])` hides its reads.
+            self.recorder.assume(self.recorder.add(internals.read_scalar, self.recorder.node(args[0])), result)
         if name == "_pad_packed_sequence":
             self.recorder.hold_constant(result[1])  # The lengths, which torch fills in directly.
         return result
@@ -84,22 +94,48 @@ class _PythonCalls(TorchFunctionMode):
             if len(args) > 1:
                 raise NotStaticError(f"it assigns to a tensor's .data ({location()})")
             return tensor.detach()
-        if name == "grad" and tensor not in self.recorder.made and not any(tensor is t for t in self.inspected):
+        if name == "grad" and not self.recorder.has_made(tensor) and not any(tensor is t for t in self.inspected):
             self.inspected.append(tensor)
             if tensor.grad is None and tensor in self.had_gradients:
                 tensor.grad = torch.zeros_like(tensor)  # As SVI leaves it after a step.
         return accessor(*args)
 
     def _from_python(self, function: Callable, args: tuple, kwargs: dict) -> Tensor:
-        data = [*args, kwargs.get("data")]
-        if any(find(Tensor, part) for part in data if isinstance(part, (list, tuple))):
-            raise NotStaticError(
-                f"it builds a tensor from a list of tensors, where torch.stack would do ({location()})"
-            )
+        lists = [part for part in (*args, *kwargs.values()) if isinstance(part, (list, tuple))]
+        if find(Tensor, lists):
+            return self._stacked(function(*pinned(args), **pinned(kwargs)), lists)
         if not args or type(args[-1]) is not Symbol or kwargs.get("requires_grad"):
             return function(*pinned(args), **pinned(kwargs))
         like = function(*args[:-1], args[-1].value, **kwargs)
         return self.recorder.scalar(args[-1], like.dtype, like.device)
+
+    def _stacked(self, built: Tensor, lists: list) -> Tensor:
+        """What torch `built` from lists by reading their tensors' values, but made by operators."""
+        items = find((Tensor, Number, np.bool_), lists)
+        if len(items) != built.numel():
+            raise NotStaticError(f"it builds a tensor from a list of tensors and arrays ({location()})")
+        parts = (
+            item.detach().reshape(()).to(built) if isinstance(item, Tensor) else fixed
+            for item, fixed in zip(items, built.detach().flatten())
+        )
+        return torch.stack(list(parts)).view(built.shape).requires_grad_(built.requires_grad)
+
+    def _without_scalar_indices(self, tensor: Tensor, index: Any) -> tuple[Tensor, Any]:
+        """Apply the indices that are tensors of one integer by an operator, where torch would read their values."""
+        parts = list(index) if type(index) is tuple else [index]
+        if not any(map(_is_scalar_index, parts)) or not all(map(_is_plain_index, parts)):
+            return tensor, index
+        result = tensor
+        for position in reversed(range(len(parts))):
+            if _is_scalar_index(parts[position]):
+                before, scalar = parts[:position], parts.pop(position)
+                if any(part is ... for part in before):
+                    dim = result.dim() - 1 - _dimensions_taken(parts[position:])
+                else:
+                    dim = _dimensions_taken(before)
+                result = torch.ops.aten.index.Tensor(result, [None] * dim + [scalar])
+        self.recorder.forbid_writes(tensor, result)  # The result is a copy, where torch gives a view.
+        return result, tuple(parts)
 
     def _possible_terms(self, tensor: Tensor, mask: Tensor | None = None) -> Any:
         """Stand in for Pyro's `masked_select` by zeroing terms, which gives the same sum at a fixed shape."""
@@ -107,3 +143,20 @@ class _PythonCalls(TorchFunctionMode):
             return torch.where(mask, tensor, 0).reshape(-1)
         everything = tensor.all()
         return everything if everything.tolist() else False
+
+
+def _is_scalar_index(part: Any) -> bool:
+    return isinstance(part, Tensor) and part.dim() == 0 and part.dtype in _INDICES
+
+
+def _is_plain_index(part: Any) -> bool:
+    """Whether it is no mask and no list, which may stand for several dimensions."""
+    return (
+        part.dtype in _INDICES
+        if isinstance(part, Tensor)
+        else part is None or part is ... or type(part) in (int, slice)
+    )
+
+
+def _dimensions_taken(parts: list) -> int:
+    return sum(part is not None and part is not ... for part in parts)

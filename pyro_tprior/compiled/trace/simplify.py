@@ -1,6 +1,7 @@
 """Rewrites of a recorded graph that leave its results as they were."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from .guards import expect
 
 aten = torch.ops.aten
 
-_MAX_FOLDED_ELEMENTS = 2**20
+_MAX_FOLDED_ELEMENTS, _MAX_FOLDED_IN_ALL = 2**20, 2**23
 _COPIES = {aten.clone.default, internals.convert, aten.sum.default}
 _REARRANGEMENTS = {
     *(aten.view.default, internals.unsafe_view, aten.expand.default, aten.unsqueeze.default),
@@ -41,6 +42,16 @@ def simplified(graph: Graph, folds: bool) -> Graph:
     `folds` also computes constants ahead and saves calls, both of which a compiler does better by itself.
     """
     seen: dict[Any, Node] = {}
+    room = _MAX_FOLDED_IN_ALL  # A constant stays in memory, where the plain step would soon free it.
+
+    def ahead(fold: Callable[[Node], Node], node: Node) -> Node:
+        nonlocal room
+        size = 0 if is_view(node) else node.elements
+        if size > min(room, _MAX_FOLDED_ELEMENTS):
+            return node
+        folded = fold(node)
+        room -= 0 if folded is node else size
+        return folded
 
     def rule(node: Node, _: list[Node]) -> Node:
         if node.op is expect:
@@ -48,7 +59,7 @@ def simplified(graph: Graph, folds: bool) -> Graph:
         if node.has_effect or node.mutable or "empty" in getattr(node.op, "__name__", ""):
             return node
         if folds and node.op in _FILLS:
-            return _filled(node)
+            return ahead(_filled, node)
         if any(source.mutable for source in node.inputs()):
             return node
         if folds and (shorter := _shortened(node)) is not node:
@@ -57,7 +68,7 @@ def simplified(graph: Graph, folds: bool) -> Graph:
             return same
         key = node.op, _key(node.args), _key(tuple(node.kwargs.items()))
         if key not in seen:
-            seen[key] = _folded(node) if folds else node
+            seen[key] = ahead(_folded, node) if folds else node
         return seen[key]
 
     return _with_own_gradients((expanded_late(graph) if folds else graph).rewritten(rule), graph)
@@ -170,8 +181,6 @@ def _is_filled_with(operand: Any, number: int) -> bool:
 def _filled(node: Node) -> Node:
     assert node.layout is not None
     shape, stride, dtype, device = node.layout
-    if shape.numel() > _MAX_FOLDED_ELEMENTS:
-        return node
     value = torch.empty_strided(shape, stride, dtype=dtype, device=device).fill_(_FILLS[node.op])
     return Node(layout=node.layout, value=value, constant=True)
 
@@ -182,7 +191,7 @@ def _folded(node: Node) -> Node:
     constant = all(source.constant for source in sources)
     if node.layout is None or any(source.value is None for source in sources):
         return node
-    if not is_view(node) and not (constant and node.elements <= _MAX_FOLDED_ELEMENTS):
+    if not is_view(node) and not constant:
         return node
     args, kwargs = substitute(Node, lambda source: source.value.detach(), (node.args, node.kwargs))
     return Node(layout=node.layout, value=node.op(*args, **kwargs), constant=constant)

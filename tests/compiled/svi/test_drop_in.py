@@ -106,7 +106,7 @@ def test_a_program_that_keeps_branching_is_not_fused(monkeypatch):
     svi = tp.CompiledSVI(model, lambda x: None, sgd(), Trace_ELBO(), fuse_after=5)
     for step in range(40):
         svi.step(torch.tensor((-1.0) ** step))
-    assert svi.replayed_steps == 39
+    assert svi.replayed_steps == 38
 
 
 def test_large_products():

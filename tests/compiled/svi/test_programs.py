@@ -96,6 +96,8 @@ LOSSES = {
     "renyi": partial(infer.RenyiELBO, alpha=0.5),
     "tmc": partial(infer.TraceTMC_ELBO, max_plate_nesting=1, strict_enumeration_warning=False),
     "jit": infer.JitTrace_ELBO,
+    "jit graph": infer.JitTraceGraph_ELBO,
+    "jit mean field": infer.JitTraceMeanField_ELBO,
     "method": lambda: infer.Trace_ELBO().differentiable_loss,
     "function": lambda: hand_written,
     "subclass": Reported,

@@ -317,12 +317,12 @@ def test_a_handler_s_setting_and_the_loss_s_are_followed():
         scale, loss = poutine.scale(scale=2.0), pyro.infer.Trace_ELBO()
 
         def step(svi, index):
-            scale.scale, loss.num_particles = 2.0 + (index > 4), 1 + (index > 8)
+            scale.scale, loss.num_particles = 2.0 + (index > 4), 1 + (index > 20)
             return svi.step(rows())
 
         return program(model=scale(program()["model"]), loss=loss, step=step)
 
-    assert_replayed(build, steps=12)
+    assert_replayed(build, steps=24)
 
 
 def test_a_context_manager_as_a_decorator():

@@ -63,7 +63,7 @@ def test_the_number_of_the_epoch(use):
     def build():
         return program(lambda x, epoch: use(epoch), step=lambda svi, index: svi.step(rows(), index))
 
-    assert_replayed(build, steps=40)
+    assert_replayed(build, steps=40, plain=2)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_an_argument_that_is_a_weight():
 
         return program(shift, step=lambda svi, index: svi.step(rows(), starts[index % 2]))
 
-    assert_replayed(build, plain=4)
+    assert_replayed(build, plain=5)
 
 
 def test_a_handful_of_lengths():
@@ -115,6 +115,9 @@ def slope():
         lambda x: 1.0 if x.sum() > 0 else -1.0,
         lambda x: x.max().item() * slope(),
         lambda x: x.data.mean(),
+        lambda x: (torch.tensor([[slope(), 2], [x[0], x.argmax()]]) ** 2).mean() * slope(),
+        lambda x: x.new_tensor([x[:1], x[1:2]]).prod(),
+        lambda x: torch.as_tensor(data=(x[0].long(), True, 1.5), dtype=torch.float32).sum(),
         lambda x: x[x > 0].sum() * (len(x[x > 0]) + 1),
         lambda x: sum((x > 0).long().tolist()) / 2,
         lambda x: nn.functional.one_hot((x > 0).long(), 2)[0, 0],
@@ -127,6 +130,44 @@ def test_values_that_python_reads_are_followed(shift):
     assert_replayed(lambda: program(shift, step=step))
 
 
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda table, j, k: table[j],
+        lambda table, j, k: table[k - 3, j],
+        lambda table, j, k: table[None, 1:, k],
+        lambda table, j, k: table[..., j, None, 0],
+        lambda table, j, k: table[j, ..., k.int()],
+        lambda table, j, k: table[torch.tensor([0, 2]), j, torch.tensor([1, 1])],
+    ],
+)
+def test_one_recording_serves_every_value_of_a_sampled_index(pick):
+    def shift(x):
+        picked = pick(pyro.param("table", lambda: torch.randn(3, 4, 5)), *torch.randint(3, (2,)))
+        return (picked * torch.arange(picked.numel()).view(picked.shape)).mean() / 9
+
+    assert_replayed(lambda: program(shift))
+
+
+@pytest.mark.parametrize("make", [torch.tensor, torch.Tensor, torch.LongTensor, torch.zeros(1).new])
+def test_a_tensor_written_out_from_another_follows_its_changes(make):
+    def build():
+        level = torch.tensor(1)
+        return program(
+            lambda x: make([[level, 2]]).sum(), step=lambda svi, i: (level.fill_(i // 7), svi.step(rows()))[1]
+        )
+
+    assert_replayed(build, steps=12)
+
+
+def test_a_write_through_a_sampled_index_reaches_the_tensor():
+    def build():
+        counts = torch.zeros(2)
+        return program(lambda x: 0.0 * counts[torch.randint(2, ())].add_(1), seen=[counts])
+
+    assert both_ways(build).replayed > 0
+
+
 class ThroughNumPy(torch.autograd.Function):
     forward = staticmethod(lambda ctx, value: value.square())
     backward = staticmethod(lambda ctx, grad: torch.from_numpy(np.asarray(np.tanh(grad.numpy()))))
@@ -137,7 +178,6 @@ class ThroughNumPy(torch.autograd.Function):
     [
         (lambda x: math.exp(slope().item()), "reads a value that keeps changing"),
         (lambda x: float(slope().detach().numpy()), "NumPy"),
-        (lambda x: torch.tensor([slope().detach(), x[0]]).sum(), "list of tensors"),
         (lambda x: ThroughNumPy.apply(slope()), "backward pass calls numpy"),
         (lambda x: nn.Parameter(slope() * 2).detach(), None),
         (lambda x: torch.Tensor([slope().detach()]).sum(), None),

@@ -79,4 +79,4 @@ def test_compiled_svi_records_each_form_of_a_named_batch():
     def step(svi, index):
         return svi.step(rows(), masked(torch.randn(6)) if index % 2 else Batch(torch.randn(6), torch.randn(6)))
 
-    assert_replayed(lambda: program(lambda x, batch: total(batch), step=step), plain=2)
+    assert_replayed(lambda: program(lambda x, batch: total(batch), step=step), plain=3)
