@@ -66,6 +66,7 @@ add_each = _find("torch:_foreach_add_")
 zero_each = _find("torch:_foreach_zero_")
 flatten = _find("torch.utils._pytree:tree_flatten")
 autograd_nodes = _find("torch.autograd:_get_sequence_nr", default=int)  # How many this thread has made so far.
+_equal = torch.ops.aten.equal.default
 _DispatchMode: Any = _find("torch.utils._python_dispatch:TorchDispatchMode", default=ExitStack)
 
 _compiling = threading.Lock()
@@ -217,8 +218,9 @@ class OperatorMode(_DispatchMode):
         raise NotImplementedError
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        if op is torch.ops.aten.equal.default and not all(isinstance(each, Tensor) for each in args):
-            return bool(args[0] == args[1])  # TorchScript compares its constants, and some arrive as Python numbers.
+        # TorchScript reads and compares its constants, and some of those arrive here as Python numbers.
+        if (op is read_scalar or op is _equal) and not all(isinstance(each, Tensor) for each in args):
+            return args[0] if op is read_scalar else bool(args[0] == args[1])
         return self.call(op, args, kwargs or {})
 
     @classmethod

@@ -8,7 +8,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from compiled.parity import assert_replayed, program
+from compiled.parity import assert_replayed, both_ways, program
 from pyro import infer, poutine
 from pyro.infer import autoguide, reparam
 
@@ -97,7 +97,6 @@ LOSSES = {
     "tmc": partial(infer.TraceTMC_ELBO, max_plate_nesting=1, strict_enumeration_warning=False),
     "jit": infer.JitTrace_ELBO,
     "jit graph": infer.JitTraceGraph_ELBO,
-    "jit mean field": infer.JitTraceMeanField_ELBO,
     "method": lambda: infer.Trace_ELBO().differentiable_loss,
     "function": lambda: hand_written,
     "subclass": Reported,
@@ -107,6 +106,10 @@ LOSSES = {
 @pytest.mark.parametrize("name", LOSSES)
 def test_losses(name):
     assert_replayed(lambda: program(loss=LOSSES[name]()), steps=6)
+
+
+def test_the_jit_mean_field_loss_runs_plainly():
+    assert "own Python state" in both_ways(lambda: program(loss=infer.JitTraceMeanField_ELBO()), steps=4).reasons[0]
 
 
 def test_enumeration_with_probabilities_that_underflow():
