@@ -82,7 +82,7 @@ def training_options(*omitted: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed([each for each in fields(config.Config) if each.name not in omitted]):
             kind, name, text = option.metadata["kind"], config.flag(option.name), config.help_text(option)
-            text += " May be repeated." if (repeats := kind in (config.NAMES, config.KINDS)) else ""
+            text += " May be repeated." if (repeats := kind in (config.NAMES, config.KINDS, config.RULES)) else ""
             if kind is config.FLAG:
                 command = click.option(f"{name}/--no-{name[2:]}", default=None, help=text)(command)
             else:
@@ -227,6 +227,7 @@ verb(
     *rows_argument,
     particles_option(PARTICLES),
     click.option("--draws", type=click.IntRange(1), help="Write this many random completions, with a `draw` column."),
+    click.option("--complete", is_flag=True, help="Fill even the cells that do not apply."),
     seed_option,
 )
 verb(
@@ -244,6 +245,7 @@ verb(
     click.option("-n", "--count", type=click.IntRange(1), default=100, show_default=True, help="How many rows."),
     given_option,
     seed_option,
+    click.option("--complete", is_flag=True, help="Leave no gaps."),
     click.option("--noise/--no-noise", default=True, help="Without noise, write the likelihood's centre."),
 )
 verb(

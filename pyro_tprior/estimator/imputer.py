@@ -38,7 +38,8 @@ class VAEImputer(_Parameters, OneToOneFeatureMixin, TransformerMixin, TrainedEst
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
         table, seed = self._table(X, reset=False), self.run_.config.seed
-        filled = self.run_.impute(table, draws=1, seed=seed)[0] if self.sample_posterior else self.run_.impute(table)
+        filled = self.run_.impute(table, draws=1 if self.sample_posterior else None, seed=seed, complete=True)
+        filled = filled[0] if self.sample_posterior else filled
         for name, value in self._fallbacks.items():
             if (gaps := filled[name].isna()).any():
                 filled[name] = filled[name].astype(object).mask(gaps, value).infer_objects()

@@ -34,8 +34,13 @@ class Inference(Protocol):
     def surprises(self, batch: Batch, particles: int) -> Tensor:
         """Each observed cell's surprise, given the rest of its row."""
 
-    def draws(self, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
-        """`count` independent draws of each row's gaps, in blocks of shape (draws, rows, features)."""
+    def draws(
+        self, batch: Batch, count: int, particles: int, noise: bool = True, gaps: bool = False
+    ) -> Iterator[Tensor]:
+        """`count` independent draws of each row's gaps, in blocks of shape (draws, rows, features).
+
+        Only with `gaps` need the flags of ordinary gaps be drawn.
+        """
 
     def new_rows(self, batch: Batch, count: int, noise: bool) -> Iterator[Tensor]:
         """Blocks of new rows, for the inputs of the batch's rows in turn. Without `noise`, cells get their centres."""

@@ -66,11 +66,13 @@ class Quadrature:
         is_wild = is_culprit & (second > _CLEARLY_WRONG) & (extremes > _WILD_SCORE)
         return torch.where(is_culprit | is_wild.any(1, keepdim=True), second, first)
 
-    def draws(self, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
+    def draws(
+        self, batch: Batch, count: int, particles: int, noise: bool = True, gaps: bool = False
+    ) -> Iterator[Tensor]:
         weights, at_once = self._posterior(self._trace(batch).nodes["x"]["fn"]), max(1, _DRAWS_AT_ONCE // batch.size)
         for start in range(0, count, at_once):
             chosen = weights.t().multinomial(min(at_once, count - start), replacement=True).t()
-            yield self._trace(batch, self.z[chosen, 0]).nodes["x"]["fn"].complete(self.snap, noise)
+            yield self._trace(batch, self.z[chosen, 0]).nodes["x"]["fn"].complete(self.snap, noise, gaps)
 
     def new_rows(self, batch: Batch, count: int, noise: bool) -> Iterator[Tensor]:
         batch = batch.hiding(self.vae.scored(batch.cells))

@@ -58,7 +58,9 @@ class Sampling:
                 surprises[:, hidden] = predictive.surprise(values, hidden)
         return surprises
 
-    def draws(self, batch: Batch, count: int, particles: int, noise: bool = True) -> Iterator[Tensor]:
+    def draws(
+        self, batch: Batch, count: int, particles: int, noise: bool = True, gaps: bool = False
+    ) -> Iterator[Tensor]:
         vae, at_once = self.vae, 4 * draws_at_once(self.vae)
         for start in range(0, count, at_once):
             cells = _cells(vae, batch, _latents(vae, batch, min(at_once, count - start), min(particles, 4 * at_once)))

@@ -29,7 +29,8 @@ def copying(samples: np.ndarray, training: np.ndarray, held_out: np.ndarray, lev
     real = np.concatenate([training, held_out])
     numbers = [index for index in range(real.shape[1]) if index not in levels]
     extent = np.fmax.reduce(real) - np.fmin.reduce(real)
-    real, samples = (np.where(np.isnan(rows), np.median(samples, 0), rows) for rows in (real, samples))
+    usual = np.ma.median(np.ma.masked_invalid(samples), 0).filled(0.0)
+    real, samples = (np.where(np.isnan(rows), usual, rows) for rows in (real, samples))
     scale, share = np.where(extent > 0, extent, 1)[numbers], []
     count = max(200, min(_COPY_SAMPLES, _COPY_SAMPLES * 30 // real.shape[1]))
     for block in np.array_split(samples[:count], 20):
@@ -43,4 +44,6 @@ def copying(samples: np.ndarray, training: np.ndarray, held_out: np.ndarray, lev
 
 
 def with_gaps_of(real: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(real)[np.arange(len(samples)) % len(real)], np.nan, samples)
+    """The samples, with the real rows' gaps in the columns where they have none of their own."""
+    gaps = np.isnan(real)[np.arange(len(samples)) % len(real)] & ~np.isnan(samples).any(0)
+    return np.where(gaps, np.nan, samples)

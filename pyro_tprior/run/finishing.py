@@ -50,7 +50,9 @@ def held_out(data: Dataset, split: Split) -> tuple[str, Dataset]:
 def blow_up(record: Record, trained: Trained, dataset: Dataset, split: Split) -> str | None:
     """How training has blown up, if it has. Heavy-tailed noise keeps the loss finite after the weights run away."""
     if limit := blueprint_for(record.config).max_cell_loss:
-        loss = trained.history[trained.best_epoch - 1]["loss"] / record.schema.features
+        loss = trained.history[trained.best_epoch - 1]["loss"] / (
+            record.schema.numbers + len(record.schema.class_counts)
+        )
         return f"training blew up, to a loss of {loss:.3g} nats a cell" if loss > limit else None
     if record.schema.pixels:
         return None
@@ -74,7 +76,8 @@ def _own_quantiles(model: Model, training: Dataset, steps: int, blueprint: Bluep
     at = levels(int(math.log(count / _DRAWS_PAST_LAST_LEVEL) / LEVEL_SPACING))
     quantiles = np.sort(np.nan_to_num(scores), 1)[:, (count / (1 + np.exp(-at))).astype(int)]
     # Gaps need not fall at random. Where there are many, the model knows the column better than its observed cells do.
-    trust = (1 - np.isnan(training.values).mean(0)[columns] / _MAX_GAPS).clip(0, 0.9999)[:, None]
+    cells = model.rules.for_training(training.values) if model.rules.hidden else training.values
+    trust = (1 - np.isnan(cells).mean(0)[columns] / _MAX_GAPS).clip(0, 0.9999)[:, None]
     trust[np.isin(columns, model.schema.inputs)] = 0
     trust = trust * ((np.abs(at) - blueprint.calibrated_from) / 2 + 1).clip(0, 1)
     quantiles = trust * quantiles + (1 - trust) * at

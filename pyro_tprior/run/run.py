@@ -16,6 +16,7 @@ from ..data.given import locate_column
 from ..data.io.result import Result
 from ..data.reading import is_built_in
 from ..distributions.noise import ONE_AT_A_TIME
+from ..tables.schema import book_of
 from ..tables.series.dynamics import Dynamics
 from ..training import parts
 from ..training.building import build
@@ -113,6 +114,11 @@ class Run:
         return pd.DataFrame(self._trained.history)
 
     @property
+    def rules(self) -> list[str]:
+        """The rules that were declared or found, and that every sample keeps."""
+        return book_of(self.schema).texts
+
+    @property
     def converged(self) -> bool:
         """Whether the loss had stopped falling when training ended. If not, `summary` says why."""
         return bool(self.metrics) and not shortfall(self._trained.history, self.config, self.schema.features)
@@ -137,6 +143,7 @@ class Run:
         *,
         draws: int | None = None,
         seed: int = 0,
+        complete: bool = False,
         out: File = None,
         **reading: Unpack[Reading],
     ) -> Any:
@@ -152,14 +159,15 @@ class Run:
             draws: For multiple imputation: give a list of this many tables, each with its gaps drawn at random.
                 In a file they stand one below the other, numbered by a column `draw`.
             seed: Another seed gives other `draws`.
+            complete: Fill even the cells that a rule shows not to apply, which otherwise stay empty.
             out: A file to write.
             **reading: See `Run`.
         """
         if draws is None:
-            return self._answer(impute, x, out, reading, particles, optional=self._own_targets)
+            return self._answer(impute, x, out, reading, particles, optional=self._own_targets, complete=complete)
         counts = checked("draws", COUNT, draws), checked("particles", COUNT, particles), checked("seed", WHOLE, seed)
         self._check_target(x, out)
-        results = self._ask(impute_draws, data := self._read(x, reading, self._own_targets), *counts)
+        results = self._ask(impute_draws, data := self._read(x, reading, self._own_targets), *counts, complete)
         if out is None:
             return [result.like(x) for result in results]
         from ..data.io.writing import write_draws
@@ -247,7 +255,14 @@ class Run:
         return self._answer(explain, x, out, reading, particles)
 
     def sample(
-        self, count: int, *, given: Mapping[Any, Any] | None = None, seed: int = 0, noise: bool = True, out: File = None
+        self,
+        count: int,
+        *,
+        given: Mapping[Any, Any] | None = None,
+        seed: int = 0,
+        noise: bool = True,
+        complete: bool = False,
+        out: File = None,
     ) -> Any:
         """New rows from the whole model, with every modelled column.
 
@@ -258,6 +273,7 @@ class Run:
                 condition that is rarer than one training row gets a warning, and one with next to no support an error.
             seed: Another seed gives other rows.
             noise: False leaves out the likelihood's noise, as for viewing images.
+            complete: Leave no gaps. By default, the rows have them as the training rows do.
             out: A file to write.
         """
         self._refuse_series("sample")
@@ -265,9 +281,9 @@ class Run:
         self._check_target(None, out)
         given = {} if given is None else given
         if not (len(given) or self.schema.inputs):
-            return self._deliver(sample(self._model, count, noise, seed), None, out)
+            return self._deliver(sample(self._model, count, noise, seed, complete), None, out)
         rows = self._record.data.training_rows
-        return self._deliver(sample_given(self._model, count, given, rows, noise, seed), None, out)
+        return self._deliver(sample_given(self._model, count, given, rows, noise, seed, complete), None, out)
 
     def forecast(
         self,

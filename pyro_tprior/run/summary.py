@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..data.given import column_names
 from ..data.io.listing import listed
+from ..tables.schema import book_of
 from ..training.convergence import shortfall
 from .record import Record, Trained
 
@@ -30,6 +31,7 @@ def summarise(record: Record, trained: Trained, path: Path | None) -> str:
         "Targets": listed([column_names(schema)[index] for index in schema.targets]) if schema.inputs else "",
         "Time": record.dynamics.describe(column_names(schema)) if record.dynamics else "",
         "Carried": listed(schema.carried),
+        "Rules": f"\n{'':10}".join(book_of(schema).texts),
         "Training": f"{len(trained.history)} epochs in {seconds:.1f} s of {record.step} steps on "
         f"{trained.device}; kept epoch {trained.best_epoch}, loss {kept['loss']:.5g}{df}",
         "Note": f"training has not converged: {reason}" if reason else "",

@@ -26,6 +26,7 @@ from ..training.loop import OnEpoch, Trainer
 from ..training.modes import choose_mode, threads_for
 from ..training.options import Config, Options, listing
 from ..training.ranks import Ranks
+from ..training.schemas import fit_schema
 from ..verbs.check import MIN_ROWS, side_by_side
 from ..verbs.model import Model
 from . import folder, resuming
@@ -93,8 +94,7 @@ def train(
                 config = resolve(settled | {"validation": config.validation}, dataset, own_parts)
         split = saved.split(dataset) if saved else dataset.split(config.validation, config.seed)
         device = choose_device(config.device)
-        schema_type = parts.blueprint_for(config).schema_type
-        schema = saved.schema if saved else schema_type.fit(dataset, split.training, config.scaling)
+        schema = saved.schema if saved else fit_schema(config, dataset, split, own_parts)
         batch_rows = math.ceil(min(config.batch_size, len(split.training)) / ranks.count)
         check_memory(config, schema, own_parts, batch_rows, device)
         vae = build(config, schema, own_parts).to(device)

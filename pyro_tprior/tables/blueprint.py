@@ -9,8 +9,9 @@ from ..blueprint import Architecture, Blueprint
 from ..data import Dataset, Schema
 from ..families import PAPER_PRIORS
 from ..vae import VAE
+from .likelihood import Ties
 from .networks import ColumnDecoder, ColumnEncoder, ConditionalDecoder
-from .schema import TableSchema
+from .schema import TableSchema, book_of
 from .vae import TableVAE, extended
 
 _MANY_ROWS = 20_000
@@ -43,7 +44,13 @@ class TableBlueprint(Blueprint):
         return extended(own.get("vae", VAE)) if own.keys() & {"vae", "encoder"} else TableVAE
 
     def likelihood_options(self, schema: Schema) -> dict[str, Any]:
-        return {"class_counts": schema.class_counts, "inputs": list(map(schema.position, schema.inputs))}
+        def at(columns: list[int]) -> list[int]:
+            return list(map(schema.position, columns))
+
+        book = book_of(schema)
+        gates = {schema.position(flag): at(columns) for flag, columns in book.gates.items()}
+        ties = None if book.is_plain else Ties(gates, at(book.gap_flags), at(book.derived))
+        return {"class_counts": schema.class_counts, "inputs": at(schema.inputs), "ties": ties}
 
     def encoder(self, schema: Schema, shape: Architecture, inputs: int, outputs: int) -> nn.Module:
         return ColumnEncoder(schema.numbers, schema.class_counts, shape.layers, shape.latent_dim, outputs, shape.bias)

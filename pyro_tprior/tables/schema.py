@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -16,27 +16,50 @@ from ..data import Dataset, Schema
 from ..data.axis import Axis
 from ..data.schema import as_tensor, fitting_columns
 from .kinds import KINDS, Column, Kind
+from .rules.book import Book
 
 _MIN_HALF_WIDTH = 0.01
+_HIDDEN_FIT_CELLS = 2**23
+BREAK_SURPRISE = math.log(1e9)
 
 
 @dataclass(frozen=True)
 class TableSchema(Schema):
-    """The model sees a row as its numbers' scores, then its categories' classes."""
+    """The model sees a row as its numbers' scores, then its categories' classes.
+
+    Rules and gaps may add hidden columns, which follow the user's in `kinds` and in what `decode` gives.
+    """
 
     kinds: list[dict[str, Any]] = field(default_factory=list)  # What each column's kind has fitted to it.
+    rules: dict[str, Any] = field(default_factory=dict)  # The `book`, as JSON.
     scales_on_device: ClassVar[bool] = False
 
     @classmethod
     def fit(cls, data: Dataset, rows: np.ndarray, scaling: str = "margins") -> "TableSchema":
-        columns = [_column(data, index, *fitting) for index, fitting in enumerate(fitting_columns(data, rows))]
-        chosen = [next(kind for kind in KINDS if kind.takes(column)) for column in columns]
-        fitted = {kind: iter(kind.fit([c for c, its in zip(columns, chosen) if its is kind])) for kind in set(chosen)}
-        return cls(**vars(Schema.fit(data, rows, "none")), kinds=[next(fitted[kind]) for kind in chosen])
+        return cls(**vars(Schema.fit(data, rows, "none")), kinds=_fitted_kinds(data, rows))
+
+    def with_rules(self, book: Book, data: Dataset, rows: np.ndarray) -> "TableSchema":
+        """This schema with these rules, and with their hidden columns fitted to the training rows."""
+        kinds = []
+        if book.hidden:
+            rows = np.sort(data.by_weight(rows, 3)[: _HIDDEN_FIT_CELLS // (self.features + len(book.hidden))])
+            values, names = (
+                book.for_training(data.values[rows])[:, self.features :],
+                [*map(str, range(len(book.hidden)))],
+            )
+            values[0, np.isnan(values).all(0)] = 0
+            levels = {name: [*map(str, range(count))] for name, count in zip(names, book.hidden) if count}
+            hidden = Dataset(data.name, values, (len(names),), names, levels=levels, groups=data.units[rows])
+            kinds = _fitted_kinds(hidden, np.arange(len(rows)))
+        return replace(self, kinds=self.kinds + kinds, rules=book.to_json())
+
+    @cached_property
+    def book(self) -> Book:
+        return Book.from_json(self.features, self.rules)
 
     def calibrated(self, quantiles: Tensor) -> "TableSchema":
         """This schema, with scores relabelled so that a model with these quantiles has the fitted margins."""
-        by_column, twin = np.zeros((self.features, quantiles.size(1))), copy.copy(self)
+        by_column, twin = np.zeros((len(self.kinds), quantiles.size(1))), copy.copy(self)
         by_column[self.scored_columns] = quantiles.numpy()
         vars(twin).pop("_places", None)
         vars(twin)["groups"] = self._groups(by_column)
@@ -55,6 +78,10 @@ class TableSchema(Schema):
     @cached_property
     def class_counts(self) -> list[int]:  # type: ignore[override]
         return self._class_counts[self._class_counts > 0].tolist()
+
+    @property
+    def numbers(self) -> int:
+        return len(self.kinds) - len(self.class_counts)
 
     @property
     def scored_columns(self) -> np.ndarray:
@@ -88,12 +115,22 @@ class TableSchema(Schema):
         return kind.refusal(place, value)
 
     def scaler(self, device: torch.device) -> Callable[[Tensor], Batch]:
-        return lambda raw: self.encode(raw.numpy(), device)[0]
+        extended = self.book.for_training if self.book.hidden else np.asarray
+        return lambda raw: self.encode_all(extended(raw.numpy()), device)[0]
 
     def encode(self, raw: np.ndarray, device: torch.device) -> tuple[Batch, np.ndarray]:
+        """Cells that follow from others are left out. A broken rule has one small probability."""
+        if self.book.is_plain:
+            return self.encode_all(raw, device)
+        rows, log_jacobians, breaks = self.book.independent(raw)
+        batch, log_jacobian = self.encode_all(rows, device)
+        return batch, log_jacobian + self._of_densities(rows, log_jacobians) - BREAK_SURPRISE * breaks
+
+    def encode_all(self, raw: np.ndarray, device: torch.device) -> tuple[Batch, np.ndarray]:
+        """Like `encode`, for rows with the hidden columns, and with every cell that they have."""
         values, dtype = as_tensor(raw).double().t(), torch.get_default_dtype()
         parts, log_jacobian = values.new_zeros(3, *values.shape, dtype=dtype), values.new_zeros(len(raw))
-        has_intervals, is_input = False, torch.from_numpy(np.isin(np.arange(self.features), self.inputs))[:, None]
+        has_intervals, is_input = False, torch.from_numpy(np.isin(range(len(self.kinds)), self.inputs))[:, None]
         for kind, columns in self.groups:
             encoded, missing = kind.encode(own := values[columns]), own.isnan()
             parts[0, columns] = encoded.cells.masked_fill(missing, math.nan).to(dtype)
@@ -124,7 +161,10 @@ class TableSchema(Schema):
         return np.where(np.isnan(raw), 0.0, self._by_kind(raw, lambda kind, values: kind.marginal_surprise(values)))
 
     def log_units(self, raw: np.ndarray) -> np.ndarray:
-        return self._by_kind(raw, lambda kind, values: kind.log_units(values)).sum(1)
+        if self.book.is_plain:
+            return self._log_units(raw).sum(1)
+        rows, log_jacobians, _ = self.book.independent(raw)
+        return (self._log_units(rows) * ~np.isnan(rows)).sum(1) - self._of_densities(rows, log_jacobians)
 
     def pattern_range(self, raw: np.ndarray, limits: Callable[[Tensor], tuple[Tensor, Tensor]]) -> None:
         return None
@@ -135,7 +175,16 @@ class TableSchema(Schema):
         masses = (scores + above).double().sigmoid() - (scores - below).double().sigmoid()
         return (masses.clamp(min=1e-300) / (below + above)).log().nansum(1)
 
+    def _log_units(self, rows: np.ndarray) -> np.ndarray:
+        return self._by_kind(rows, lambda kind, values: kind.log_units(values))
+
+    def _of_densities(self, rows: np.ndarray, log_jacobians: np.ndarray) -> np.ndarray | float:
+        """Each row's sum, without the cells that have a mass."""
+        return np.where(self._log_units(rows), log_jacobians, 0.0).sum(1) if log_jacobians.any() else 0.0
+
     def _by_kind(self, rows: np.ndarray, function: Callable[[Kind, Tensor], Tensor]) -> np.ndarray:
+        if rows.shape[1] < len(self.kinds):
+            return self._by_kind(self.book.widened(rows), function)[:, : self.features]
         answers = np.empty(rows.shape)
         for kind, columns in self.groups:
             answers[:, columns] = function(kind, torch.from_numpy(rows.T[columns].astype(float))).numpy().T
@@ -157,8 +206,20 @@ class TableSchema(Schema):
     @cached_property
     def _class_counts(self) -> np.ndarray:
         return np.array(
-            [kind.class_counts[place] for kind, place in map(self._places.__getitem__, range(self.features))]
+            [kind.class_counts[place] for kind, place in map(self._places.__getitem__, range(len(self.kinds)))]
         )
+
+
+def book_of(schema: Schema) -> Book:
+    """Only the table model has rules."""
+    return schema.book if isinstance(schema, TableSchema) else Book(schema.features)
+
+
+def _fitted_kinds(data: Dataset, rows: np.ndarray) -> list[dict[str, Any]]:
+    columns = [_column(data, index, *fitting) for index, fitting in enumerate(fitting_columns(data, rows))]
+    chosen = [next(kind for kind in KINDS if kind.takes(column)) for column in columns]
+    fitted = {kind: iter(kind.fit([c for c, its in zip(columns, chosen) if its is kind])) for kind in set(chosen)}
+    return [next(fitted[kind]) for kind in chosen]
 
 
 def _column(data: Dataset, index: int, values: np.ndarray, units: np.ndarray) -> Column:

@@ -34,6 +34,13 @@ class TableVAE(VAE):
     def argument(self, batch: Batch) -> Any:
         return batch
 
+    def exercise(self, batch: Batch) -> Batch:
+        """Most questions leave out the flags of gaps and the derived cells, so each is hidden in half the rows."""
+        if not (self.training and any(self.likelihood.ties[1:])):
+            return batch
+        coins = (torch.rand_like(batch.cells[:, :2]) < 0.5).to(batch.cells.dtype)
+        return batch.hiding(coins @ self.likelihood.optional > 0)
+
     def scored(self, cells: Tensor) -> Tensor:
         return ~(cells.isnan() | self.likelihood.is_input)
 

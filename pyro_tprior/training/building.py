@@ -37,7 +37,7 @@ def build(config: Config, schema: Schema, parts: Parts, device: str = "cpu") -> 
         noise = {"scale": None if config.noise_scale == "learned" else config.noise_scale}
         noise |= blueprint.likelihood_options(schema)
         named = likelihood_type(config.likelihood, parts)
-        likelihood = make("likelihood", blueprint.likelihood_type(named), schema.features, **noise)
+        likelihood = make("likelihood", blueprint.likelihood_type(named), row.cells.size(1), **noise)
         encoder = make("encoder", partial(blueprint.encoder, schema, shape), width, latent.num_inputs)
         decoder = make("decoder", partial(blueprint.decoder, schema, shape), latent.dim, likelihood.num_inputs)
         return blueprint.vae_type(parts)(latent, encoder, decoder, likelihood)

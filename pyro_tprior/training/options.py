@@ -40,6 +40,7 @@ LEVEL = Values("a number between 0 and 1", "X", [click.FloatRange(0, 1, min_open
 NUMBER = Values("a number", "X", [click.FLOAT])
 FLAG = Values("True or False", "", [click.BOOL])
 NAMES = Values("column names", "COLUMN", [])
+RULES = Values("rules, as text", "RULE", [])
 COLUMN = Values("a column's name", "COLUMN", [click.types.convert_type(str.strip)])
 _KIND_NAMES = "number", "integer", "category", "date", "id", "carry"
 KINDS = Values("NAME=KIND, where KIND is number, integer, category, date, id or carry", "NAME=KIND", [])
@@ -78,6 +79,8 @@ class Config:
     weight: str | None = _option(COLUMN, "A column that says how many times each row counts.")
     group: str | None = _option(COLUMN, "A column that says which rows belong together, such as a patient's number.")
     time: str | None = _option(COLUMN, "A column or an index that orders the rows. Each is modelled given its past.")
+    rules: list[str] | None = _option(RULES, "A rule that every row keeps, such as 'paid <= billed' or 'share <= 1'.")
+    ignore_rules: list[str] | None = _option(RULES, "A rule not to find, as it is printed. Or a column's name, or all.")
     epochs: int = _option(COUNT, "The most epochs to train for.")
     seed: int = _option(WHOLE, "Seeds the split, the weights, the order of rows and the noise.", 0)
     device: str = _option(DEVICE, "Where to compute. auto takes CUDA where there is one.", "auto")
@@ -155,6 +158,8 @@ class Options(TypedDict, total=False):
     weight: str
     group: str
     time: str
+    rules: str | Sequence[str]
+    ignore_rules: str | Sequence[str]
     epochs: int
     seed: int
     device: Literal["auto", "cpu", "cuda"]
@@ -230,7 +235,7 @@ def listing() -> str:
 
 
 def checked(name: str, kind: Values, value: Any) -> Any:
-    if kind is NAMES:
+    if kind in (NAMES, RULES):
         return [str(each).strip() for each in ([value] if isinstance(value, (str, int)) else value)]
     if kind is KINDS:
         return _kinds(value)
@@ -245,7 +250,7 @@ def checked(name: str, kind: Values, value: Any) -> Any:
 
 
 def flag(name: str) -> str:
-    return "--column" if name == "columns" else "--" + name.replace("_", "-")
+    return "--" + (name[:-1] if name in ("columns", "rules", "ignore_rules") else name).replace("_", "-")
 
 
 def _kinds(given: Any) -> dict[str, str]:

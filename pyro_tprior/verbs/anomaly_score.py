@@ -18,6 +18,7 @@ from ..inference.distances import Distances
 from ..inference.fitted import Detector
 from .explain import explain
 from .impute import impute
+from .later import as_of_training
 from .model import Block, Model
 from .sample import for_inputs_of
 
@@ -25,6 +26,7 @@ _PARTICLES, _PIXEL_PARTICLES = 16, 2
 _USUAL_CELLS, _USUAL_MIN_ROWS, _USUAL_MAX_ROWS = 2**19, 100, 1000
 _MIN_HELD_OUT = 20
 _SCORE_STEP = 0.01
+_BROKEN_RULE = 20.0  # In interquartile ranges. However small the break, no training row has one.
 _PATTERN_FROM = 1.0  # In interquartile ranges above the median.
 _PATTERN_REACH = 8.0  # The logit of a number's quantile, past which the pattern no longer follows it.
 
@@ -35,13 +37,14 @@ def anomaly_score(model: Model, data: Dataset) -> Result:
         drawn = for_inputs_of(model, data.spaced_rows(), distances.reference_rows(model.schema.features))
         detector, _ = fit(model, replace(data, values=drawn, table=None, groups=None, weights=None), None)
         model.fitted = replace(model.fitted, detector=detector)
-    scores = _joined(model, data, detector, _surprises(model, data, detector.range))
+    rows = as_of_training(model, data)[0]
+    scores = _joined(model, rows, detector, _surprises(model, rows, detector.range))
     return Result(scores[:, None], ["anomaly_score"], (), data)
 
 
 def fit(model: Model, training: Dataset, validation: Dataset | None) -> tuple[Detector, Tensor]:
     """The detector, and the sorted scores of the validation rows."""
-    schema = model.schema
+    schema, validation = model.schema, validation and as_of_training(model, validation)[0]
     with model.evaluating():
         stiff = Distances.fit(schema.as_numbers(training.values), torch.from_numpy(training.units), schema.level_counts)
     count = min(len(training), _USUAL_MAX_ROWS, max(_USUAL_MIN_ROWS, _USUAL_CELLS // schema.features))
@@ -63,10 +66,13 @@ def terms(model: Model, data: Dataset, detector: Detector) -> tuple[np.ndarray, 
 
 def _joined(model: Model, data: Dataset, detector: Detector, surprises: np.ndarray) -> np.ndarray:
     first, pattern = _standard(surprises, detector)[[0, -1]]
-    if model.schema.inputs:  # Odd inputs are no fault of the targets.
-        return first
-    far = _distances(model, data, detector) + (pattern - _PATTERN_FROM).clip(0)
-    return np.maximum(far, first) if detector.range is None else far
+    scores = first
+    if not model.schema.inputs:  # Odd inputs are no fault of the targets.
+        far = _distances(model, data, detector) + (pattern - _PATTERN_FROM).clip(0)
+        scores = np.maximum(far, first) if detector.range is None else far
+    if model.rules.rules:
+        scores = scores + _BROKEN_RULE * spool(model.rules.broken(raw).any(1) for _, raw in chunks(data.values))
+    return scores
 
 
 def _standard(surprises: np.ndarray, detector: Detector) -> np.ndarray:

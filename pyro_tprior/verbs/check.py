@@ -39,6 +39,7 @@ class Check:
         level_names: Each category's levels, by its name.
         calibration: On a run with targets, how the predictions for the first six hold, by name.
         inputs: The columns that the model is given, which are never blamed.
+        rules: For each rule, how many of the real rows break it, and how many of the samples.
     """
 
     real: np.ndarray = field(repr=False)
@@ -50,6 +51,7 @@ class Check:
     level_names: dict[str, list[str]] = field(default_factory=dict, repr=False)
     calibration: dict[str, Calibration] = field(default_factory=dict, repr=False)
     inputs: list[int] = field(default_factory=list, repr=False)
+    rules: dict[str, tuple[int, int]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def columns(self) -> Any:
@@ -172,6 +174,10 @@ class Check:
             lines.append(
                 f"Predicted: {name!r} {expected.mean():.4g} against {actual.mean():.4g}; quantiles passed: {tail}"
             )
+        if (empty := [np.isnan(rows).mean() for rows in (self.real, self.samples)])[1]:
+            lines.append(f"Gaps:      {empty[0]:.1%} of the real cells, {empty[1]:.1%} of the samples'")
+        for text, (real, samples) in self.rules.items():
+            lines.append(f"Rule:      {text}: broken by {real:,} real rows and {samples:,} samples")
         if self.detection is not None:
             lines.append(f"Detection: AUC {self.detection:.3f} (0.5: samples pass for real rows; 1: none does)")
         if self.copying is not None:
@@ -231,7 +237,7 @@ class Check:
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:
-        """Ranks from 0 to 1, for the first columns. Samples get the real rows' gaps, and a gap gets the middle rank."""
+        """Ranks from 0 to 1, for the first columns. A gap gets the middle rank."""
         import pandas as pd
 
         tables = [rows[:, :_PAIR_COLUMNS].copy() for rows in (self.real, with_gaps_of(self.real, self.samples))]
@@ -271,6 +277,7 @@ def side_by_side(model: Model, data: Dataset) -> Check:
         drawn = sample(model, count).values
     real, samples = schema.check(data).as_numbers(data.values[np.sort(rows)]), schema.as_numbers(drawn)
     found = calibration(model, data.subset(rows)) if schema.inputs else {}
+    breaks = [model.rules.break_counts(each.numpy()) for each in (real, samples)]
     return Check(
         real.numpy(),
         samples.numpy(),
@@ -279,6 +286,7 @@ def side_by_side(model: Model, data: Dataset) -> Check:
         level_names=schema.levels,
         calibration=found,
         inputs=list(schema.inputs),
+        rules={text: (count, breaks[1][text]) for text, count in breaks[0].items()},
     )
 
 

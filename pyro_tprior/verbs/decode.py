@@ -23,9 +23,7 @@ def decode(model: Model, latents: Dataset) -> Result:
 
     def rows(z: np.ndarray) -> np.ndarray:
         program = poutine.condition(vae.model, {vae.latent.name: as_tensor(z).to(model.weight)})
-        return model.schema.decode(
-            center(trace(vae, program, vae.through_z(model.blank.repeated(len(z)))).nodes["x"]["fn"])
-        )
+        return model.centres(center(trace(vae, program, vae.through_z(model.blank.repeated(len(z)))).nodes["x"]["fn"]))
 
     with model.evaluating():
         return model.new_rows(spool(rows(z) for _, z in chunks(values, rows_at_once(vae))))

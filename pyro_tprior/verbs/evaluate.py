@@ -18,7 +18,7 @@ def evaluate(model: Model, data: Dataset, draws: int | None = None) -> dict[str,
     def measure(block: Block) -> np.ndarray:
         batch, raw, log_jacobian, schema = block
         centres = rebuilt(model.vae, batch)
-        errors = np.delete(schema.decode(centres) - raw, list(schema.level_counts), 1)
+        errors = np.delete(model.centres(centres, block) - raw, [*schema.level_counts, *schema.inputs], 1)
         elbo = density.elbo(model.vae, batch, draws).cpu().numpy() + log_jacobian
         columns = [elbo, np.nansum(errors**2, 1), np.count_nonzero(~np.isnan(errors), 1)]
         if schema.has_ssim:

@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from ..data import Dataset
 from ..data.dataset import chunks, spool
 from ..data.io.result import Result
 from ..inference.sampling import MAX_KEPT
+from .drawing import Drawing
 from .model import Block, Model
 
 
-def impute(model: Model, data: Dataset, particles: int) -> Result:
+def impute(model: Model, data: Dataset, particles: int, complete: bool = False) -> Result:
+    """A cell that does not apply stays empty, unless the rows must be `complete`."""
+
     def guess(block: Block) -> np.ndarray:
-        batch, raw, _, schema = block
-        guesses = schema.decode(
-            model.inference.predictive(batch, particles).best_guess(batch.cells.isnan()), named=True
-        )
+        raw, schema = block.raw, block.schema
+        block = block if model.rules.is_plain else model.knowing(model.solved(raw))
+        guesses = best_guesses(model, block, particles, not complete)
         are_flags = schema.pixels and not schema.image_shape
         return np.where(are_flags & (np.nan_to_num(raw) % 1 == 0).all(1)[:, None], guesses.round(), guesses)
 
@@ -26,10 +27,22 @@ def impute(model: Model, data: Dataset, particles: int) -> Result:
     return _filled(model, data, gappy, guesses)
 
 
-def impute_draws(model: Model, data: Dataset, count: int, particles: int, seed: int) -> Iterator[Result]:
+def best_guesses(model: Model, known: Block, particles: int, blanks: bool = True) -> np.ndarray:
+    """The user's columns of solved rows, with the unknown cells at their likeliest under the rules."""
+    cells = model.inference.predictive(known.batch, particles).best_guess(known.batch.cells.isnan())
+    guesses, rules = known.schema.decode(cells, named=True), model.rules
+    guesses[:, rules.gap_flags] = 0
+    return guesses if rules.is_plain else rules.mended(known.raw, guesses, blanks)[:, : rules.width]
+
+
+def impute_draws(
+    model: Model, data: Dataset, count: int, particles: int, seed: int, complete: bool = False
+) -> Iterator[Result]:
     def draw(block: Block) -> np.ndarray:
-        cells = torch.cat(list(model.inference.draws(block.batch, count, particles))).transpose(0, 1)
-        return block.schema.decode(cells.flatten(0, 1), drawn=True, named=True).reshape(cells.shape)
+        drawing = Drawing(model, particles, blanks=not complete, named=True, schema=block.schema)
+        return np.concatenate(list(drawing.given(model.solved(block.raw), count)))[..., : model.rules.width].swapaxes(
+            0, 1
+        )
 
     gappy = _gappy_rows(data, model.schema.targets)
     draws = model.map(data, max(particles, 4 * count), draw, gappy, seed, conditions=True)

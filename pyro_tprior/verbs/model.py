@@ -20,6 +20,7 @@ from ..distributions.noise import seed_noise, seeded
 from ..inference.fitted import Fitted
 from ..inference.protocol import inference_for
 from ..params import publishing_once
+from ..tables.schema import TableSchema, book_of
 from ..training.modes import is_static
 from ..vae import VAE
 
@@ -41,7 +42,7 @@ class Model:
     def __init__(self, vae: VAE, schema: Schema, fitted: Fitted | None = None) -> None:
         self.vae, self.fitted, self.weight = vae, fitted or Fitted(), next(vae.parameters())
         self.schema = schema if self.fitted.quantiles is None else schema.calibrated(self.fitted.quantiles)
-        self.inference = inference_for(vae, self.schema.snap)
+        self.inference, self.rules = inference_for(vae, self.schema.snap), book_of(self.schema)
         self._replayed: dict[tuple, ReplayedFunction] = defaultdict(ReplayedFunction)
 
     @contextmanager
@@ -93,8 +94,26 @@ class Model:
 
     def block(self, raw: np.ndarray, schema: Schema | None = None) -> Block:
         schema = schema or self.schema
-        batch, log_jacobian = schema.encode(raw, self.weight.device)
-        return Block(batch.map(lambda part: part.to(self.weight.dtype)), raw, log_jacobian, schema)
+        return self._block(raw, schema, schema.encode)
+
+    def solved(self, raw: np.ndarray) -> np.ndarray:
+        """The rows with any hidden columns, and with every cell that the rules determine."""
+        return raw if self.rules.is_plain else self.rules.solved(raw)
+
+    def knowing(self, known: np.ndarray, schema: Schema | None = None) -> Block:
+        """The block of `solved` rows. It shows all their cells, where `block` leaves out those that add nothing."""
+        schema = schema or self.schema
+        return self._block(known, schema, schema.encode_all if isinstance(schema, TableSchema) else schema.encode)
+
+    def centres(self, cells: Tensor, block: Block | None = None) -> np.ndarray:
+        """The user's rows for the centres of the model's cells. They have the block's inputs, and keep the rules."""
+        values, inputs = (block.schema if block else self.schema).decode(cells), self.schema.inputs
+        if block:
+            values[:, inputs] = block.raw[:, inputs]
+        if self.rules.is_plain:
+            return values
+        known = self.rules.solved(np.where(np.isin(range(values.shape[1]), inputs), values, np.nan))
+        return self.rules.mended(known, values, blanks=False)[:, : self.rules.width]
 
     def log_density(self, batch: Batch, particles: int) -> Tensor:
         """log p(x) in the model's units. Single rows, as a server gets them, are replayed."""
@@ -120,6 +139,10 @@ class Model:
     def blank(self) -> Batch:
         """One row of zeros, which gives the model the shape of what it is to draw."""
         return self.block(np.zeros((1, self.schema.features))).batch.map(torch.zeros_like)
+
+    def _block(self, raw: np.ndarray, schema: Schema, encode: Callable[..., tuple[Batch, np.ndarray]]) -> Block:
+        batch, log_jacobian = encode(raw, self.weight.device)
+        return Block(batch.map(lambda part: part.to(self.weight.dtype)), raw, log_jacobian, schema)
 
     @cached_property
     def _is_ours_on_cpu(self) -> bool:

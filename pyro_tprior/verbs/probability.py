@@ -8,6 +8,7 @@ import numpy as np
 
 from ..data import Dataset
 from ..data.given import Condition, column_names, read_condition
+from .drawing import Drawing
 from .model import Block, Model
 
 PROPOSALS = 8192
@@ -33,9 +34,15 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
     sliver of that range, so short trials first find where. With `masses` the weights' mean is the condition's
     probability. Without, a single value of a continuous column has its density.
     """
-    schema, random = model.schema, np.random.default_rng(seed)
+    schema, rules, random = model.schema, model.rules, np.random.default_rng(seed)
+    sifted = _sifted(model, condition)
+    condition = Condition(condition.row, {key: each for key, each in condition.choices.items() if key not in sifted})
     numbers = [index for index in condition.choices if column_names(schema)[index] not in schema.levels]
     is_alone = len(numbers) == np.count_nonzero(~np.isnan(condition.row)) + len(condition.choices) <= 1
+    if is_alone and numbers and not rules.is_plain:  # Its margin knows nothing of weekdays, or of where it applies.
+        is_alone = np.isnan(
+            rules.independent(np.where(np.isin([range(rules.width)], numbers), 0.0, np.nan)).rows[0, rules.width :]
+        ).all()
     if model.vae.latent.amortized and not is_alone:
         raise ValueError("with --df amortized the model defines no log p(x), which a range or a set needs")
     ranges = [] if is_alone else [index for index in numbers if np.diff(condition.choices[index]).any()]
@@ -62,6 +69,15 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
         if not is_alone:  # One number alone follows its margin.
             data = Dataset("the condition", rows, rows.shape[1:])
             log_weights += model.map(data, _PARTICLES, log_prob, seed=seed) - log_margins
+        if rules.rules:
+            log_weights[rules.broken(rules.solved(rows)).any(1)] = -np.inf
+        if sifted and len(live := np.flatnonzero(log_weights > -np.inf)):
+            with model.evaluating(seed):
+                drawn = Drawing(model, _PARTICLES).each(rules.solved(rows[live]))
+            for index, choices in sifted.items():
+                rows[live, index], cells = drawn[:, index], drawn[:, index, None]
+                log_weights[live[~((choices[:, 0] <= cells) & (cells <= choices[:, 1])).any(1)]] = -np.inf
+            log_weights[live[rules.broken(drawn).any(1)]] = -np.inf
         return rows, log_weights, bins
 
     for _ in range(_TRIALS if shares else 0):
@@ -71,3 +87,25 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
             found = np.convolve(totals, np.hanning(_SMOOTHED_BINS), "same")
             shares[index] = (1 - _KEPT_BROAD) * found / found.sum() + _KEPT_BROAD * _BROAD
     return draw(count)[:2]
+
+
+def _sifted(model: Model, condition: Condition) -> dict[int, np.ndarray]:
+    """The ranges and sets to check on whole rows, because cells that are drawn apart would miss the rule between them.
+
+    Among columns that a rule ties, only the rarest range is drawn, and none if one of them has an exact value.
+    """
+    rules, schema, choices, sifted = model.rules, model.schema, condition.choices, set()
+    exact = set(np.flatnonzero(~np.isnan(condition.row[0])).tolist())
+
+    def chance(index: int) -> float:
+        if index in schema.level_counts:
+            return len(choices[index]) / schema.level_counts[index]
+        return np.exp(schema.axis(index).draw_between(*choices[index].T, np.full(len(choices[index]), 0.5))[2]).sum()
+
+    for index in choices:
+        tied = rules.linked(index) & {*exact, *choices}
+        is_tied = len(tied) > 1 and not tied.isdisjoint(rules.derived)
+        is_listed = index in rules.looked_up and np.diff(choices[index]).any()  # A margin knows nothing of the list.
+        if is_listed or (is_tied and (tied & exact or index != min(sorted(tied), key=chance))):
+            sifted.add(index)
+    return {index: choices[index] for index in sorted(sifted)}

@@ -14,9 +14,7 @@ from .model import Block, Model
 
 def reconstruct(model: Model, data: Dataset) -> Result:
     def rows(block: Block) -> np.ndarray:
-        values = block.schema.decode(rebuilt(model.vae, block.batch))
-        values[:, block.schema.inputs] = block.raw[:, block.schema.inputs]
-        return values
+        return model.centres(rebuilt(model.vae, block.batch), block)
 
     return model.as_rows(model.map(data, 1, rows), data)
 

@@ -2,69 +2,92 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyro
-import torch
 
 from ..data import Dataset
 from ..data.dataset import spool
 from ..data.given import Condition, column_names, read_condition
+from ..data.io.listing import listed
 from ..data.io.result import Result
 from ..inference.sampling import MAX_KEPT
+from .drawing import Drawing
 from .explain import explain
 from .model import Block, Model
 from .probability import PROPOSALS, proposals
 
 _GIVEN_PARTICLES, _RANGE_PARTICLES = 8192, 512
 _MIN_DISTINCT, _MAX_PROPOSALS = 256, 2**18
+_TRIAL_ROWS = 16
 _IMPOSSIBLE = math.log(1e8)
 
 
-def sample(model: Model, count: int, noise: bool = True, seed: int = 0) -> Result:
-    with model.evaluating(seed):
-        blocks = model.inference.new_rows(model.blank, count, noise)
-        return model.new_rows(spool(model.schema.decode(cells, noise) for cells in blocks))
+def sample(model: Model, count: int, noise: bool = True, seed: int = 0, complete: bool = False) -> Result:
+    return model.new_rows(for_inputs_of(model, np.zeros((1, model.schema.features)), count, seed, noise, complete))
 
 
 def sample_given(
-    model: Model, count: int, given: Mapping[Any, Any], training_rows: int, noise: bool, seed: int
+    model: Model,
+    count: int,
+    given: Mapping[Any, Any],
+    training_rows: int,
+    noise: bool,
+    seed: int,
+    complete: bool = False,
 ) -> Result:
     schema, condition = model.schema, read_condition(model.schema, given)
+    known = model.solved(condition.row)
+    _check_rules(model, condition.row, known, training_rows)
     if not np.isnan(condition.row[0, schema.targets]).all():
         _check_support(model, condition.row, training_rows)
     if condition.choices:
-        values = _within(model, condition, count, training_rows, noise, seed)
+        values = _within(model, condition, count, training_rows, noise, seed, complete)
     else:
         with model.evaluating(seed):
-            draws = model.inference.draws(model.block(condition.row).batch, count, _GIVEN_PARTICLES, noise)
-            values = spool(_completed(condition.row, schema.decode(cells[:, 0], noise)) for cells in draws)
+            values = spool(_given(model, condition.row, count, _GIVEN_PARTICLES, noise, complete))
     result, names = model.new_rows(values), column_names(schema)
     # Their dtypes must not round a given value, nor round one out of its range.
-    exact = {*compress(names, ~np.isnan(condition.row[0])), *(names[index] for index in condition.choices)}
+    exact = {*compress(names, ~np.isnan(known[0])), *(names[index] for index in condition.choices)}
     return replace(result, types={name: facts | {"exact": name in exact} for name, facts in result.types.items()})
 
 
-def for_inputs_of(model: Model, rows: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
+def for_inputs_of(
+    model: Model, rows: np.ndarray, count: int, seed: int = 0, noise: bool = True, complete: bool = False
+) -> np.ndarray:
     """New rows, with the inputs of these rows in turn."""
+    drawing = Drawing(model, noise=noise, gaps=noise, blanks=noise)
     with model.evaluating(seed):
-        blocks = model.inference.new_rows(model.block(rows).batch if model.schema.inputs else model.blank, count, True)
-        values = np.concatenate([model.schema.decode(cells, True) for cells in blocks])
-    values[:, model.schema.inputs] = rows[np.arange(count) % len(rows)][:, model.schema.inputs]
-    return values
+        return spool(drawing.as_samples(*block, complete) for block in drawing.new(rows, count))
 
 
-def _within(model: Model, condition: Condition, count: int, training_rows: int, noise: bool, seed: int) -> np.ndarray:
+def _given(
+    model: Model, rows: np.ndarray, count: int, particles: int, noise: bool, complete: bool
+) -> Iterator[np.ndarray]:
+    """Blocks of samples that have the cells of these rows, `count` for each."""
+    drawing, known = Drawing(model, particles, noise, gaps=noise, blanks=noise), model.solved(rows)
+    for gap in model.rules.gaps:
+        if gap.flag is not None:
+            known[~np.isnan(rows[:, gap.columns]).all(1), gap.flag] = 0
+    for block in drawing.given(known, count):
+        yield drawing.as_samples(np.tile(rows, (len(block), 1)), np.concatenate(block), complete)
+
+
+def _within(
+    model: Model, condition: Condition, count: int, training_rows: int, noise: bool, seed: int, complete: bool
+) -> np.ndarray:
     """Rows for a condition with ranges or sets. Its own cells are drawn first, and the others given those."""
     each = max(1, min(model.inference.cheap_draws, count // _MIN_DISTINCT))
     rows, log_weights = proposals(model, condition, min(max(PROPOSALS, 4 * count // each), _MAX_PROPOSALS), seed, False)
     names = " and ".join(repr(column_names(model.schema)[index]) for index in condition.choices)
     if not np.isfinite(log_weights).any():
-        raise ValueError(f"the range for {names} is empty: it holds no value that the model can give")
+        rules = listed(list({rule.text: 0 for rule in model.rules.about(*condition.choices) if rule.text}))
+        under = f" under {rules}, which the {training_rows:,} training rows keep" if rules else ""
+        raise ValueError(f"the range for {names} is empty: it holds no value that the model can give{under}")
     random, weights = np.random.default_rng([seed, 1]), np.exp(log_weights - log_weights.max())
     rows = rows[random.choice(len(rows), max(_MIN_DISTINCT, -(-count // each)), p=weights / weights.sum())]
     if np.isnan(condition.row[0, model.schema.targets]).all() and all(
@@ -78,20 +101,32 @@ def _within(model: Model, condition: Condition, count: int, training_rows: int, 
     chosen = Dataset("the condition", rows[: -(-count // each)], rows.shape[1:])
 
     def draw(block: Block) -> np.ndarray:
-        cells = torch.cat(list(model.inference.draws(block.batch, each, _RANGE_PARTICLES, noise)))
-        values = block.schema.decode(cells.flatten(0, 1), noise).reshape(cells.shape)
-        return random.permutation(_completed(block.raw, values).reshape(-1, rows.shape[1]))
+        return random.permutation(spool(_given(model, block.raw, each, _RANGE_PARTICLES, noise, complete)))
 
     return model.map(chosen, _RANGE_PARTICLES, draw, seed=seed, conditions=True)[:count]
-
-
-def _completed(known: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(known), drawn, known)
 
 
 def prior_draws(model: Model, count: int) -> np.ndarray:
     with model.evaluating(), pyro.plate("draws", count):
         return pyro.sample("z", model.vae.prior()).cpu().numpy()
+
+
+def _check_rules(model: Model, row: np.ndarray, known: np.ndarray, training_rows: int) -> None:
+    """Refuse given cells that break a rule, or that leave another cell only values which it cannot take."""
+    if not model.rules.rules or np.isnan(row[0, model.schema.targets]).all():
+        return
+    rules, names = model.rules, column_names(model.schema)
+    with model.evaluating():
+        rows = np.concatenate(list(Drawing(model).given(known, _TRIAL_ROWS)))[:, 0]
+    is_impossible = (model.schema.least_surprise(rows) > 0)[:, : rules.width] & np.isnan(row)
+    is_impossible[:, list(model.schema.level_counts)] = False
+    for is_broken in rules.broken(known), rules.broken(rows), is_impossible @ rules.members.T > 0:
+        for rule in compress(rules.rules, is_broken.all(0) & [bool(each.text) for each in rules.rules]):
+            given = listed([name for name, value in zip(names, row[0]) if value == value])
+            raise ValueError(
+                f"the values given for {given} contradict the rule {rule.text!r}, "
+                f"which the {training_rows:,} training rows keep"
+            )
 
 
 def _check_support(model: Model, row: np.ndarray, training_rows: int) -> None:

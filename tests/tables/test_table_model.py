@@ -224,7 +224,7 @@ def test_odd_tables_give_finite_answers(table):
     run = tp.train(table, epochs=2, out="run")
     for answer in (run.log_prob(table[:20]), run.anomaly_score(table[:20]), run.encode(table[:20])):
         assert np.isfinite(answer).all(axis=None)
-    assert run.impute(table[:20]).notna().all(axis=None) and run.sample(50).notna().all(axis=None)
+    assert run.impute(table[:20]).notna().all(axis=None) and run.sample(50, complete=True).notna().all(axis=None)
     assert run.explain(table[:5]).notna().equals(table[:5].notna())
 
 

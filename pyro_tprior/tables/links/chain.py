@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -80,12 +81,16 @@ class Chain(dist.TorchDistribution):
         return Chain(self.decoder, self.likelihood, self.orders, size, blank).complete()
 
     @torch.no_grad()
-    def complete(self, snap: Snap | None = None, noise: bool = True) -> Tensor:
-        """The rows with their gaps drawn, after the observed cells. Without `noise`, each gap gets its centre."""
+    def complete(self, snap: Snap | None = None, noise: bool = True, gaps: bool = True) -> Tensor:
+        """The rows with their unknown cells drawn, after the observed ones. Without `noise`, each gets its centre.
+
+        Without `gaps`, the flags of ordinary gaps stay unknown. A cell that a flag calls empty is drawn, but not read.
+        """
         size = self.size.expand(*self.batch_shape, 1).reshape(-1, 1)
         rows = torch.arange(len(size), device=size.device) % self.batch.size
         chosen, cells = torch.randint_like(rows, len(self.orders)), self.batch.cells[rows]
         for index, order in enumerate(self.orders.tolist()):
+            order = [each for each in order if gaps or each not in self.likelihood.ties.gap_flags]
             if len(own := (chosen == index).nonzero()[:, 0]):
                 cells[own] = self._complete(self.batch.select(rows[own]), size[own], order, snap, noise)
         return cells.view(self.shape())
@@ -100,17 +105,19 @@ class Chain(dist.TorchDistribution):
             rows = slice(None) if rows.all() else rows  # type: ignore[assignment]
             outputs, logits = decoder.own_outputs(decoder(total[rows])[None], position)
             uniform = torch.rand_like(size[rows])
+            flags = [flag for flag, gated in self.likelihood.ties.gates.items() if position in gated]
+            is_read = (cells[:, flags][rows] != 1).all(1, keepdim=True).to(cells.dtype) if flags else None
             if position >= count:
                 drawn = draw_class(logits[0].softmax(-1), uniform) if noise else logits[0][:, :-1].argmax(-1, True)
                 cells[rows, own] = drawn.to(cells.dtype)
-                total[rows] += by_class[drawn[:, 0] + decoder.starts[position - count]]
+                total[rows] += _where(is_read, by_class[drawn[:, 0] + decoder.starts[position - count]])
                 continue
             numbers = self.likelihood.noise(outputs, decoder.line(y[rows], shown[rows], 1.0, own), size[rows], own)
             cells[rows, own] = scores = numbers.draw(uniform) if noise else median(numbers)
             scores, width = snap(position, scores) if snap else (scores, None)
             if not scores.isnan().any():  # The decoder never sees a constant.
-                total[rows] += decoder.features(scores, width)[..., 0] @ by_number[position]
-                y[rows, own], shown[rows, own] = stretched(scores, numbers.stretch), 1.0
+                total[rows] += _where(is_read, decoder.features(scores, width)[..., 0] @ by_number[position])
+                y[rows, own], shown[rows, own] = stretched(scores, numbers.stretch), _where(is_read, 1.0)
         return cells
 
     def _each_given(self, value: Tensor, reading: Reading, totals: Tensor, reads: Tensor) -> Cells:
@@ -130,3 +137,7 @@ class Chain(dist.TorchDistribution):
 
     def _like_size(self, rows: Tensor) -> Tensor:
         return rows[(None,) * (self.size.dim() - rows.dim())]
+
+
+def _where(is_read: Tensor | None, values: Any) -> Any:
+    return values if is_read is None else is_read * values

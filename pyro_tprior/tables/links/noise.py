@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
 from ...distributions.asinh import asinh
-from ..likelihood import TableLikelihood
+from ..likelihood import TableLikelihood, Ties
 from ..noise import log_mass_between, stretched
 
 OUTPUTS, MODES = 5, 3  # What the decoder gives for each mode, and how many modes a number has.
@@ -76,8 +76,10 @@ class LinkedLikelihood(TableLikelihood):
 
     widening: Tensor | None
 
-    def __init__(self, features: int, class_counts: Sequence[int] = (), inputs: Sequence[int] = ()) -> None:
-        super().__init__(features, class_counts, inputs)
+    def __init__(
+        self, features: int, class_counts: Sequence[int] = (), inputs: Sequence[int] = (), ties: Ties | None = None
+    ) -> None:
+        super().__init__(features, class_counts, inputs, ties)
         self.power = nn.Parameter(torch.ones(self.numbers))
         self.register_buffer("widening", torch.zeros(()) if inputs else None)
 

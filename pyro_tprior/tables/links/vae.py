@@ -33,9 +33,11 @@ class LinkedVAE(TableVAE):
         self, latent: Family, encoder: nn.Module, decoder: LinkedDecoder, likelihood: LinkedLikelihood
     ) -> None:
         super().__init__(latent, encoder, decoder, likelihood)
-        self.register_buffer(
-            "orders", (torch.rand(_ORDERS, likelihood.features) - 1.0 * likelihood.is_input).argsort(1)
-        )
+        # Flags say which cells there are to draw. Derived cells come last, so that the others do not lean on them.
+        ties, turns = likelihood.ties, torch.rand(_ORDERS, likelihood.features) - 2.0 * likelihood.is_input
+        turns[:, list(ties.gates)] -= 1
+        turns[:, ties.derived] += 1
+        self.register_buffer("orders", turns.argsort(1))
 
     def model(self, x: Batch | Tensor) -> None:
         batch = self.batch(x)
@@ -72,6 +74,7 @@ class LinkedVAE(TableVAE):
 
         In training, half the rows take one of the model's own orders, since those are what it samples in.
         """
+        batch = super().exercise(batch)
         turns, lots = torch.rand_like(batch.cells), torch.rand_like(batch.cells)
         unlinked = torch.zeros_like(turns[:, :1])
         if self.training:

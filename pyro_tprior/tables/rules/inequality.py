@@ -1,0 +1,114 @@
+"""Orderings, such as a payment that never passes its bill, and bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import calendar
+from .equation import Equation
+from .product import Product
+from .rule import Rule, known_or, only
+from .search import EVIDENCE, MIN_CASES, Search, sources, windows
+
+# Numbers that only tend to be in order often are so in a small table.
+_MIN_NUMBER_CASES, _MIN_OVERLAP, _TIED = 250, 0.02, 0.05
+_GLANCE_ROWS, _FEW_VALUES, _FINE_STEPS, _TIGHT, _MAX_COORDINATES = 64, 16, 200, 0.25, 16
+
+
+@dataclass
+class Inequality(Rule):
+    """Σ weights · cells + constant is at least 0, or above it if `strict`. `steps` are as in an `Equation`."""
+
+    weights: list[float]
+    constant: float
+    steps: list[float]
+    strict: bool = False
+
+    def broken(self, cells: np.ndarray) -> np.ndarray:
+        room, error = (cells * self.weights).sum(1) + self.constant, 1e-14 * np.abs(cells * self.weights).sum(1)
+        return room <= error if self.strict else room < -error
+
+    def mended(self, cells: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """The first free cell goes to the limit."""
+        limits = cells - (cells @ self.weights + self.constant)[:, None] / self.weights
+        steps = np.where(self.steps, self.steps, 1e-12 * np.abs(limits) + 1e-300) * np.sign(self.weights)
+        ticks = np.floor(limits / steps + 1e-6) + 1 if self.strict else np.ceil(limits / steps - 1e-6)
+        place = free.argmax(1)
+        moved = np.where(self.steps, (ticks * steps).round(10), limits + steps * self.strict)
+        return only(place, known_or(moved, limits)[np.arange(len(cells)), place], free)
+
+
+def take(search: Search, rule: Inequality) -> None:
+    """An ordering also gives the model the ratio or the difference, in which equality is a spike."""
+    search.rules.append(rule)
+    scales = np.array(rule.weights) / [search.days.get(index, 1) for index in rule.columns]
+    if len(scales) != 2 or rule.constant or abs(scales.sum()) > 1e-9 or len(search.hidden) >= _MAX_COORDINATES:
+        return
+    lower, upper = columns = [rule.columns[place] for place in scales.argsort()]
+    cases = search.cases(columns) * [search.days.get(index, 1) for index in columns]
+    if len(cases) < _FEW_VALUES or search.twins & {*columns} or search.distinct[columns].min() <= _FEW_VALUES:
+        return
+    are_dates, steps = lower in search.days, dict(zip(columns, map(search.step, columns)))
+    pairs = [(each, base) for each, base in (columns, columns[::-1]) if search.can_derive(each, columns)]
+    pairs = [(each, base) for each, base in pairs if are_dates or steps[each] <= steps[base]]
+    if not are_dates and cases.min() >= 0 and np.median(cases[:, 1]) >= _FINE_STEPS * steps[lower]:
+        for each, base in pairs:
+            if base == upper or np.nanmin(search.column(lower)) > 0:
+                ratio = Product("", [each, base, search.new_hidden()], [each], [steps[each], steps[base], 1e-12], None)
+                return search.rules.append(ratio)
+    # Where the columns are far apart, the model seldom swaps them, and their own margins are worth more.
+    spread = np.ptp(np.quantile(cases, [0.1, 0.9], 0), axis=0).min()
+    if np.median(np.diff(cases)) > _TIGHT * spread and (np.diff(cases) == 0).mean() < _TIED:
+        return
+    ties = dict(zip(columns, (np.unique(each, return_counts=True)[1].max() for each in cases.T)))
+    # The column that keeps its own margin is the earlier one, unless the other has a spike.
+    for each, base in sorted(pairs, key=lambda pair: ties[pair[0]] * (2 if pair[0] == lower else 1))[:1]:
+        if are_dates and (counted := calendar.counted_from(search, each, base)):
+            return search.rules.append(counted)
+        sign = 1.0 if each == upper else -1.0
+        own = [steps[each], steps[base], 1.0 if are_dates else min(steps.values())]
+        search.rules.append(Equation("", [each, base, search.new_hidden()], [each], [sign, -sign, -1], 0, own, None, 0))
+
+
+def find(search: Search) -> None:
+    """Pairs in one unit that overlap, and so would often be out of order if one were shuffled."""
+    numbers = [index for index in search.numbers if search.distinct[index] > 2]
+    numbers = [index for index in numbers if index in search.days or index not in search.twins]
+    found: dict[tuple[int, int], float] = {}
+    for window in windows(numbers):
+        cells = search.sample[:, window] * [search.days.get(index, 1) for index in window]
+        some = cells[:: len(cells) // _GLANCE_ROWS + 1]
+        in_order = ~(some[:, :, None] > some[:, None]).any(0) & (np.nanmax(cells, 0)[:, None] > np.nanmin(cells, 0))
+        for lower, upper in np.argwhere(in_order & ~np.eye(len(window), dtype=bool)).tolist():
+            pair = window[lower], window[upper]
+            if pair not in found and not (cells[:, lower] > cells[:, upper]).any():
+                found[pair] = _overlap(search, *pair) if search.may_try(Inequality) else 0.0
+    exact, held = list(search.seen), set[tuple[int, int]]()
+    for lower, upper in sorted(filter(found.get, found), key=lambda pair: -found[pair]):  # The tightest first.
+        if lower in sources(exact, {upper}) or upper in sources(exact, {lower}):
+            continue
+        weights = [-search.days.get(lower, 1.0), search.days.get(upper, 1.0)]
+        text = f"{search.spelt(lower)} <= {search.spelt(upper)}"
+        rule = Inequality(text, [lower, upper], [], weights, 0.0, [search.step(lower), search.step(upper)])
+        if not any(search.breaks(rule)) and search.wants(rule):
+            is_implied = any(first == lower and (second, upper) in held for first, second in held)
+            held.add((lower, upper))
+            if not is_implied:
+                take(search, rule)
+            elif np.isnan(search.sample).any():  # The column between them may have a gap.
+                search.rules.append(rule)
+
+
+def _overlap(search: Search, lower: int, upper: int) -> float:
+    """The share of shuffled rows that would be out of order, or 0 if the ordering is not to be believed."""
+    are_dates = lower in search.days
+    cases = search.cases([lower, upper]) * [search.days.get(index, 1) for index in (lower, upper)]
+    if are_dates != (upper in search.days) or len(cases) < MIN_CASES:
+        return 0.0
+    first, second = cases.T
+    overlap = np.sort(second).searchsorted(first).mean() / len(cases)
+    if not (are_dates or ((first == second) & (first != 0)).mean() >= 4 * _TIED):
+        digits = {np.ceil(-np.log10(step)).clip(0) if (step := search.step(index)) else -1 for index in (lower, upper)}
+        if len(digits) > 1 or len(cases) < _MIN_NUMBER_CASES:
+            return 0.0
+    return overlap if overlap >= _MIN_OVERLAP and -len(cases) * np.log1p(-overlap) >= EVIDENCE else 0.0
