@@ -40,13 +40,14 @@ class Dataset:
     table: Any = None  # The `Table` that holds the carried columns.
     test: "Dataset | None" = None
     levels: dict[str, list[str]] = field(default_factory=dict)  # Of each category, whose values are positions in it.
-    declared: dict[str, str] = field(default_factory=dict)  # The kinds that the user gave.
+    declared: dict[str, str] = field(default_factory=dict)  # The kinds that the user gave, and "date" for any date.
     types: dict[str, Any] = field(default_factory=dict)  # What it takes to give new rows the dtypes of these, as JSON.
     positions: list[int] = field(default_factory=list)  # Where in `table` each of `columns` stands.
     from_images: bool = False  # Whether the rows were read from image files.
     groups: np.ndarray | None = None  # A code for each row's unit, where those are given and not found.
     weights: np.ndarray | None = None  # How many times each row counts.
     inputs: list[int] = field(default_factory=list)  # The columns that the model is given, and does not learn.
+    ids: dict[str, Any] = field(default_factory=dict)  # The shapes and dtypes of the carried columns that are ids.
 
     def __len__(self) -> int:
         return len(self.values)

@@ -5,6 +5,7 @@ CARRIED = {
     "carry": ("excluded", "exclude"),
     "group": ("the groups", "group by"),
     "weight": ("the weights", "weight by"),
+    "id": ("id", "set the kind of"),
     "time": ("the time", "take the time from"),
 }
 

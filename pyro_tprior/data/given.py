@@ -3,6 +3,9 @@
 import difflib
 import math
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,13 @@ from .schema import Schema
 class Condition(NamedTuple):
     row: np.ndarray  # One row with the exact values, and NaN elsewhere.
     choices: dict[int, np.ndarray]  # For other columns, a line (low, high) for each range that the cell may lie in.
+
+
+@dataclass(frozen=True)
+class Excluded:
+    """An end of a range that is itself outside it."""
+
+    value: Any
 
 
 def column_names(schema: Schema) -> list[str]:
@@ -48,7 +58,7 @@ def read_condition(schema: Schema, given: Mapping[Any, Any], possible: bool = Tr
         elif index in schema.inputs:
             raise ValueError(f"{name!r} is an input, so it needs one value and not {value!r}")
         elif isinstance(value, tuple):
-            condition.choices[index] = np.array([_range(name, value, name in schema.levels)])
+            condition.choices[index] = np.array([_range(schema, name, value)])
         elif len(value):
             values = np.unique([_exact(schema, index, each, possible) for each in value])
             condition.choices[index] = values[:, None].repeat(2, 1)
@@ -64,23 +74,29 @@ def read_condition(schema: Schema, given: Mapping[Any, Any], possible: bool = Tr
 
 def _exact(schema: Schema, index: int, value: Any, possible: bool) -> float:
     name, is_input = column_names(schema)[index], index in schema.inputs
-    if is_input and (value is None or str(value) in ("nan", "<NA>")):
+    if is_input and (value is None or str(value) in ("nan", "<NA>", "NaT")):
         return math.nan
-    cell = _level(name, value, schema.levels[name], is_input) if name in schema.levels else _number(name, value)
+    cell = (
+        _level(name, value, schema.levels[name], is_input) if name in schema.levels else _span(schema, name, value)[0]
+    )
     if possible and not is_input and (reason := schema.refusal(index, cell)):
         raise ValueError(f"{name!r} cannot be {value}: {reason}")
     return cell
 
 
-def _range(name: str, ends: tuple, is_category: bool) -> tuple[float, float]:
-    if is_category or len(ends) != 2:
+def _range(schema: Schema, name: str, ends: tuple) -> tuple[float, float]:
+    if name in schema.levels or len(ends) != 2:
         raise ValueError(f"a tuple for {name!r} is a range (low, high) of numbers. For a set of values, give a list")
-    low, high = (
-        open_end if end is None or end == open_end else _number(name, end)
-        for end, open_end in zip(ends, (-math.inf, math.inf))
-    )
-    if low > high:
-        raise ValueError(f"the range for {name!r} is empty: it runs from {low:g} down to {high:g}")
+
+    def limit(end: Any, side: int) -> float:
+        outward = (-math.inf, math.inf)[side]
+        if isinstance(end, Excluded):
+            return math.nextafter(_span(schema, name, end.value)[1 - side], -outward)
+        return outward if end is None or (isinstance(end, Real) and end == outward) else _span(schema, name, end)[side]
+
+    if (low := limit(ends[0], 0)) > (high := limit(ends[1], 1)):
+        start, end = (each.value if isinstance(each, Excluded) else each for each in ends)
+        raise ValueError(f"the range for {name!r} is empty: it runs from {start} down to {end}")
     return low, high
 
 
@@ -93,10 +109,21 @@ def _level(name: str, value: Any, levels: list[str], may_be_new: bool) -> float:
     return code
 
 
-def _number(name: str, value: Any) -> float:
-    try:
-        if math.isfinite(number := float(value)):
-            return number
-    except (TypeError, ValueError):
-        pass
-    raise ValueError(f"{name!r} cannot be {value!r}: it holds finite numbers")
+def _span(schema: Schema, name: str, value: Any) -> tuple[float, float]:
+    """The lowest and the highest number that a value stands for. They differ for a day in a column of times."""
+    facts = schema.types.get(name, {})
+    if "date" in facts:
+        from .io import date_steps
+
+        return date_steps.read_one(value, facts["date"], name)
+    number = math.nan
+    with suppress(TypeError, ValueError):
+        number = float(value)
+    if math.isnan(number) and "amount" in facts:
+        from .io import amounts
+
+        with suppress(ValueError):
+            number = amounts.read_one(str(value), facts["amount"])
+    if not math.isfinite(number):
+        raise ValueError(f"{name!r} cannot be {value!r}: it holds finite numbers")
+    return number, number

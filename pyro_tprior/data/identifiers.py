@@ -1,4 +1,4 @@
-"""Tells numbers that only name a row or a day from those that measure something."""
+"""Tells cells that only name a row, a thing or a day from those that measure something."""
 
 import re
 
@@ -9,8 +9,26 @@ _INDEX_NAME = re.compile(
     r"|__index_level_\d+__|(.*[ _.-])id|id[ _.-].*|(user|customer|client|patient|passenger|order|item|record)id)"
     r"|.*[a-z]I[dD]"
 )
+_THINGS = "patient|subject|participant|customer|client|supplier|vendor"
+_CODE_NAME = re.compile(
+    rf"(?i:(.*[ _.-])?(id|uuid|guid|zip|zip ?code|post(al)?[ _]?code|plz|sku|mrn|ssn)|id[ _.-].*|.*[ _.-]code|{_THINGS}"
+    rf"|({_THINGS}|user|member|employee|person|household|account|policy|invoice|order|product|store)"
+    r"[ _.-]?(id|no\.?|nr\.?|number|code|key))|.*[a-z]I[dD]"
+)
 _DATE_NAME = re.compile(r"(?<![a-z])(date|datum)(?![a-z])", re.IGNORECASE)
 _UNNAMED_MIN_ROWS = 8
+_FEW_ROWS, _FEW_ROWS_AT_MEDIAN, _MANY_VALUES = 7, 12, 10
+
+
+def is_code_name(name: str) -> bool:
+    return _CODE_NAME.fullmatch(name) is not None
+
+
+def are_ids(counts: np.ndarray) -> bool:
+    """Whether codes that so many rows hold each stand for one person or thing, and not for a class of them."""
+    rising = np.sort(counts)
+    at_median_row = rising[np.searchsorted(rising.cumsum(), rising.sum() / 2)]
+    return at_median_row < _FEW_ROWS_AT_MEDIAN and counts.mean() < (_FEW_ROWS if len(counts) >= _MANY_VALUES else 2)
 
 
 def why_carried(name: str, column: np.ndarray, high: float, leads_unnamed_columns: bool) -> str | None:

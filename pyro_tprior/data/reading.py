@@ -45,8 +45,8 @@ def read(
     Args:
         data: A path, a built-in set's name, an array, a tensor, or a table of pandas, Polars or Arrow.
         schema: That of the model which the data is for.
-        declared: Kinds by column name: number, integer, category or carry.
-        categories: Whether the model that is to be trained takes categories.
+        declared: Kinds by column name: number, integer, category, date, id or carry.
+        categories: Whether the model that is to be trained takes categories and dates.
         dialect: What the user has said about how a table's file is written.
         data_dir: The folder that holds `omniglot/`.
         resuming: Whether the model of `schema` will train on the data, so that a row of totals or units is an error.
@@ -75,6 +75,8 @@ def read(
         values = np.full((len(source), schema.features), np.nan)
         values[:, np.delete(np.arange(schema.features), optional)] = source.values
         source = Dataset.from_array(source.name, values)
+    if schema and not source.columns and (dates := [name for name, facts in schema.types.items() if "date" in facts]):
+        raise ValueError(f"the model has dates ({listed(dates)}), so it needs a table and not {source.name}")
     if schema and schema.levels and not source.columns:
         from .io.levels import are_truths
 

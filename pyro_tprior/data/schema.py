@@ -44,6 +44,7 @@ class Schema:
     types: dict[str, Any]  # The dtypes that new rows get.
     from_integers: bool | None = None  # Whether the training pixels were integers, or all 0 or 1, if that is known.
     inputs: list[int] = field(default_factory=list)  # The columns that the model is given, and does not learn.
+    ids: dict[str, Any] = field(default_factory=dict)  # The shapes and dtypes of the carried columns that are ids.
     scales_on_device: ClassVar[bool] = True  # Whether `scaler` takes rows on its device, or else on the CPU.
 
     @classmethod
@@ -59,9 +60,8 @@ class Schema:
         all_columns = data.table.names if data.columns and data.table else data.columns
         columns = data.columns, all_columns, data.carried
         shape, pixels = list(data.shape), scaling == "pixels"
-        return cls(
-            shape, *columns, center, scale, pixels, background, data.levels, data.types, from_integers, data.inputs
-        )
+        facts = data.levels, data.types, from_integers, data.inputs, data.ids
+        return cls(shape, *columns, center, scale, pixels, background, *facts)
 
     @property
     def features(self) -> int:

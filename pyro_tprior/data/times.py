@@ -8,7 +8,7 @@ import numpy as np
 
 from . import identifiers
 from .dataset import Dataset
-from .io import contents, date_text, dates, frames
+from .io import contents, dates, frames
 from .io.date_text import SECOND
 from .io.listing import listed
 from .io.names import locate
@@ -41,8 +41,8 @@ def read_times(data: Dataset, name: str) -> Times:
     table, position = _find(data, name.strip())
     column = contents.decoded(table.columns[position])
     head = first_batch(column)[:2000]
-    if contents.is_numeric(head) and not (contents.is_text(head) and date_text.share_of_dates(head) > 0.5):
-        values = read_values(copy.copy(table), [position], [None], [{}], True)[0][:, 0]
+    if contents.is_numeric(head) and not (contents.is_text(head) and dates.is_date(head)):
+        values = read_values(copy.copy(table), [position], [None], [{}], {}, True)[0][:, 0]
         _check_filled(table, position, values)
         if not identifiers.are_packed_dates(values):
             return Times(values, None, name)

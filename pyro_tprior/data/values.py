@@ -17,18 +17,24 @@ _BATCH_CELLS, _BATCH_MIN_ROWS = 2**22, 1024
 
 
 def read_values(
-    table: Table, positions: list[int], levels: list[list[str] | None], types: list[Facts], ask: bool
+    table: Table,
+    positions: list[int],
+    levels: list[list[str] | None],
+    types: list[Facts],
+    ready: dict[int, np.ndarray],
+    ask: bool,
 ) -> tuple[np.ndarray, str | None]:
     """The values, and the decimal mark if any cell has one.
 
     `levels` and `types` are those of each column in training, and `ask` goes to `numbers.find_mark`.
+    `ready` has, by their index, the columns that are read already.
     """
     plain = set()
     if table.frame is not None:
         from .io import frames
 
         plain = frames.plain_positions(table.frame)
-    numeric = [index for index, each in enumerate(levels) if each is None]
+    numeric = [index for index, each in enumerate(levels) if each is None and index not in ready]
     direct = [index for index in numeric if positions[index] in plain]
     columns = {index: table.columns[positions[index]] for index in numeric if positions[index] not in plain}
     columns = {index: contents.decoded(column) for index, column in columns.items()}
@@ -67,6 +73,8 @@ def read_values(
             for index, each in enumerate(levels):
                 if each is not None:
                     block[:, index] = codes(index, each, start, size)
+            for index, column in ready.items():
+                block[:, index] = column[start : start + size]
             yield np.ascontiguousarray(block)
 
     return spool(blocks()), mark
@@ -94,12 +102,8 @@ def _find_mark(table: Table, text: dict[int, pa.ChunkedArray], usual: str | None
     try:
         return numbers.find_mark([first_batch(column) for column in text.values()], table.separator, usual, ask)
     except numbers.UnclearMarkError as unclear:
-        whole = unclear.cell.replace(".", "").replace(",", "")
-        mark, other = ".," if "." in unclear.cell else ",."
-        raise ValueError(
-            f"{table.origin}, column {table.names[list(text)[unclear.column]]!r}: cannot tell whether {unclear.cell} "
-            f"is a fraction or {whole}. Pass --decimal {mark} for the first, or --decimal {other} for the second"
-        ) from None
+        place = f"{table.origin}, column {table.names[list(text)[unclear.column]]!r}"
+        raise numbers.unclear_mark(place, unclear.cell) from None
 
 
 def _stray(table: Table, position: int, row: int) -> ValueError:

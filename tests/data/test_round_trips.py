@@ -37,6 +37,7 @@ def gappy(rng, values, dtype=None):
 
 
 def modelled_columns(rng):
+    times = pd.Series(pd.to_datetime(rng.integers(10**9, 2 * 10**9, ROWS), unit="s", utc=True)).dt.as_unit("us")
     return [
         gappy(rng, rng.standard_cauchy(ROWS) * 10.0 ** rng.integers(-9, 9)),
         gappy(rng, rng.normal(size=ROWS), "float32"),
@@ -46,17 +47,16 @@ def modelled_columns(rng):
         gappy(rng, rng.choice(["red", "-green", "a, b"], ROWS), "string"),
         gappy(rng, rng.choice(["low", "high"], ROWS), pd.CategoricalDtype(["low", "mid", "high"], ordered=True)),
         pd.Series([None, *(Decimal("12345678901234567.10") + 7**i for i in range(ROWS - 12)), *[Decimal("0.25")] * 11]),
+        times.dt.tz_convert("Asia/Kolkata").mask(np.arange(ROWS) == 3),
+        gappy(rng, (datetime.date(2020, 1, 1) + datetime.timedelta(int(i)) for i in rng.integers(0, 999, ROWS))),
     ]
 
 
 def carried_columns(rng):
-    times = pd.Series(pd.to_datetime(rng.integers(10**9, 2 * 10**9, ROWS), unit="s", utc=True)).dt.as_unit("us")
     return [
         gappy(rng, (2**62 + rng.permutation(ROWS)).tolist(), "Int64"),
         gappy(rng, (f"{rng.choice(TEXTS)}{i}" for i in range(ROWS)), "string"),
         gappy(rng, (f"{i:05}" for i in rng.permutation(ROWS)), "string"),
-        times.dt.tz_convert("Asia/Kolkata"),
-        pd.Series([datetime.date(2020, 1, 1) + datetime.timedelta(int(i)) for i in rng.integers(0, 999, ROWS)]),
     ]
 
 
@@ -146,7 +146,8 @@ def test_typed_formats_keep_their_types(seed):
             for answer in [pd.read_parquet("out.parquet"), verb(source)][: 2 - is_explain]:
                 pd.testing.assert_frame_equal(answer[carried], frame[carried], check_exact=True)
         assert run.log_prob(source, 2).index.equals(frame.index)
-    assert run.sample(5).dtypes.equals(frame[modelled].dtypes)
+    new = run.sample(5)
+    assert new.dtypes.equals(frame.dtypes[[name for name in frame if name in modelled or name in run.schema.ids]])
     assert fit("in.parquet").schema.columns == modelled
     table = pa.Table.from_pandas(frame, preserve_index=False)
     assert run.impute(table, 2).schema == table.schema
@@ -202,7 +203,8 @@ def test_odd_dtypes_are_filled_in_place():
     )
     run = fit(frame)
     filled, observed = run.impute(frame), frame.notna().assign(spelled=frame.spelled != "NA")
-    assert run.schema.columns == list(frame)[:8] and filled.notna().all(axis=None) and "NA" not in set(filled.spelled)
+    assert run.schema.columns == [*list(frame)[:8], "months", "waits"]
+    assert filled.notna().all(axis=None) and "NA" not in set(filled.spelled)
     assert filled.dtypes.equals(frame.dtypes)
     for name in frame:
         assert filled[name][observed[name]].tolist() == frame[name][observed[name]].tolist()

@@ -228,5 +228,6 @@ def test_a_column_is_judged_where_its_cells_begin(gap):
     frame = pd.DataFrame({"x": "1"} | {name: [gap] * (table.BATCH_ROWS + 9) + cells for name, cells in late.items()})
     frame.to_csv("t.csv", sep=";", index=False)
     data = read("t.csv", categories=True)
-    assert data.levels["kind"] == ["a", "b"] and data.carried == {"zip": "code", "note": "text"}
+    assert data.levels["kind"] == ["a", "b"] and data.levels["zip"] == ["01234", "99999"]
+    assert data.carried == {"note": "text"}
     assert data.values[-2:, -1].tolist() == [1.5, 2]

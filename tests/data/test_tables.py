@@ -119,7 +119,7 @@ def test_containers():
         (CLEAN.replace("420", "heavy"), "row 4, column 'mass': 'heavy'"),
         (CLEAN.replace("420", "inf"), "row 4, column 'mass'.*infinite"),
         (CLEAN.replace("420", '"1,420"'), "row 4, column 'mass': '1,420'"),
-        ("price,n\n$1.50,1\n$2.50,5\n", r"column 'price': '\$1.50'"),
+        ("price,n\n$1.50,1\n$2.50,5\n€3,2\n", "row 3, column 'price': '€3' is not an amount"),
         (CLEAN + "1,2,3,4\n", "(?i)line:? 7"),
         (CLEAN.replace("2.25,310,0.5", "2.25,310"), "(?i)line:? 3"),
         (CLEAN + "7.5,1170,1.126\n", "row 6: it holds the totals"),
@@ -296,13 +296,6 @@ def test_whole_numbers_are_carried_by_their_name_and_not_by_their_order():
     assert read(frame.assign(**names), declared={"Row": "number"}).columns == [*frame, "Row"]
 
 
-@pytest.mark.parametrize("form", ["%d/%m/%y", "%d-%b-%Y", "%B %d, %Y", "%a, %d %b %Y", "%Y-%m", "%d%b%Y", "%Y%m%d"])
-def test_dates_are_not_categories(form):
-    days = pd.date_range("2024-01-30", periods=4).strftime(form).tolist() * 5
-    frame = pd.DataFrame({"x": np.random.randn(20), "day": days})
-    assert read(saved(frame.to_csv(index=False)), categories=True).carried == {"day": "date"}
-
-
 @pytest.mark.parametrize(
     "words, gap, levels",
     [
@@ -356,8 +349,7 @@ def test_a_few_ranges_are_a_category_but_prices_are_not():
     for header in True, False:
         data = read(saved(frame.assign(y=0.5, z=1.5).to_csv(index=False, header=header)), categories=True)
         assert list(data.levels.values()) == [["< 100 DM", "> 1000 DM", "unknown"]] and len(data) == 20
-    with pytest.raises(ValueError, match="--column 'savings=category'"):
-        read(frame.assign(savings=["$5", "$10"] * 10), categories=True)
+    assert read(frame.assign(savings=["$5", "$10"] * 10), categories=True).values[:2, 0].tolist() == [5, 10]
 
 
 def report_with_totals(rng, place, label):

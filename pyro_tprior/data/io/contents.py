@@ -1,4 +1,4 @@
-"""What a column's cells are: numbers, missing values, dates or text."""
+"""What a column's cells are: numbers, missing values or text."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,12 +20,6 @@ _FORMATTED = (
 )  # fmt: skip
 _NUMBER = f"{PLAIN}|{COMMA_DECIMAL}|{_FORMATTED}"
 _CODE = r"0\d{2,}|-?\d{16,}"
-_MONTH = r"(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
-_DATE = (
-    r"([a-z]{3,9},? )?"
-    rf"(\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?|(19|20)\d\d-[01]\d|\d\d?[-/.]\d\d?[-/.]\d{{2,4}}|\d\d?:\d\d"
-    rf"|\d\d?(st|nd|rd|th|\.)?[-/. ]?{_MONTH}[-/., ]*\d{{2,4}}|{_MONTH} \d\d?(st|nd|rd|th)?,? \d{{4}})([ t,:].*)?"
-)
 _GROUP_CELLS, _MAX_RANGES = 2**17, 20
 _GAPS = pa.array(MISSING)
 USUAL_GAPS = pa.array([spell(word) for word in MISSING for spell in (str, str.upper, str.title)] + ["NaN"])
@@ -69,14 +63,6 @@ def is_code(column: pa.Array) -> bool:
         return False
     filled = tidy(column).drop_null()
     return count(filled, _CODE) > 0 and count(filled, r"-?\d+") == len(filled)
-
-
-def is_date(column: pa.Array) -> bool:
-    """Whether the column's type, or most of its filled cells, are dates or times of day."""
-    if not is_text(column):
-        return pa.types.is_temporal(column.type)
-    filled = tidy(column).drop_null()
-    return 2 * count(filled, _DATE) > len(filled)
 
 
 def is_few_ranges(column: pa.Array) -> bool:

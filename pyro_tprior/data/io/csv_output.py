@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import contents, formulas
+from . import contents, dates, formulas
 from .imputed import AS_WRITTEN
 from .table import index_names
 
@@ -34,8 +34,10 @@ def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.struct_field(column, 0)
     if contents.is_text(column):
         text = column.cast(pa.string())
-    elif contents.is_numeric(column) or (contents.is_date(column) and not pa.types.is_duration(column.type)):
+    elif contents.is_numeric(column) or (pa.types.is_temporal(column.type) and not pa.types.is_duration(column.type)):
         return column.cast(pa.string())
+    elif dates.is_period(column.type):
+        text = pa.array(column.to_pandas().astype("string"), pa.string())
     else:
         text = pa.array(map(_spelled, column.to_pylist()), pa.string())
     return pc.binary_join_element_wise('"', pc.replace_substring(formulas.guard_cells(text), '"', '""'), '"', "")

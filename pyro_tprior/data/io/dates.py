@@ -63,7 +63,11 @@ def read(column: pa.ChunkedArray, known: dict[str, Any], place: str) -> Moments:
     kind = column.type
     if column.null_count == len(column):
         return Moments(unknown, unknown, {})
-    if is_period(kind):
+    if contents.is_text(column) and known.get("arrow", "").startswith("duration"):
+        import pandas as pd
+
+        column = pa.chunked_array([pa.array(pd.to_timedelta(date_text.tidy(column).to_pandas()))])
+    elif is_period(kind):
         column = pa.chunked_array([pa.array(column.to_pandas().dt.start_time)])
     elif pa.types.is_date(kind):
         column = column.cast(pa.timestamp("s"), safe=False)
@@ -137,6 +141,13 @@ def read_one(value: Any, known: dict[str, Any], subject: str) -> Moments:
         if not np.isnan(moments.clock[0]):
             return moments
     raise ValueError(f"{subject}: {value!r} is not a date. Write it like 2024-12-31")
+
+
+def is_date(column: pa.ChunkedArray) -> bool:
+    """Whether the column's type, or most of its filled cells, are dates or times."""
+    if contents.is_text(column):
+        return date_text.share_of_dates(column) > 0.5
+    return pa.types.is_temporal(column.type) or is_period(column.type)
 
 
 def is_period(kind: pa.DataType) -> bool:

@@ -6,12 +6,13 @@ A run saves these facts about each modelled column, as far as they apply:
     decimal: on the first column, the mark with which the table's text wrote numbers.
     not_gaps: for a category, the words such as "none" that are not gaps in it, whether or not it holds them.
     pandas, category_type, label, axis: its dtype in a DataFrame, and what `frames.describe` adds.
-None of them holds a level. Two more may be added when they are used:
+    date, amount: the facts of `date_steps` or `amounts`.
+None of them holds a level. Three more may be added when they are used:
     whole: the model gives whole numbers.
     exact: the values are the user's own, so that a type which would round them will not do.
+    cells: the fresh ids of new rows, among which the values are positions.
 """
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -19,8 +20,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import contents
+from . import amounts, contents, date_steps
 from .levels import PLACEHOLDER, are_truths
+from .type_names import parse_type
 
 Facts = dict[str, Any]
 
@@ -31,14 +33,22 @@ def describe(column: pa.ChunkedArray, levels: list[str] | None, is_typed: bool) 
         kind, facts = kind.value_type, {"ordered": kind.ordered} if levels else {}
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return facts | ({} if is_typed or not levels else _spelled_type(levels))
-    return facts | ({"arrow": str(kind)} if _parse(str(kind)) else {})
+    return facts | ({"arrow": str(kind)} if parse_type(str(kind)) else {})
 
 
-def to_arrow(values: np.ndarray, levels: list[str] | None, facts: Facts, extremes: np.ndarray) -> pa.Array:
+def to_arrow(
+    values: np.ndarray, levels: list[str] | None, facts: Facts, extremes: np.ndarray, as_text: bool = False
+) -> pa.Array:
     """Some of a column's values in its training type, or in a wider one if its `extremes` need that.
 
     NaN becomes a gap. So does the code of a rare level, unless the levels are text and can take the placeholder.
     """
+    if "date" in facts:
+        return date_steps.to_cells(values, facts["date"], as_text)
+    if "amount" in facts:
+        return amounts.to_cells(values, facts["amount"])
+    if "cells" in facts:
+        return facts["cells"].take(values.astype(np.int64))
     if levels is not None:
         typed = typed_levels(levels, facts)
         if contents.is_text(typed) and extremes[-1] >= len(levels):
@@ -48,7 +58,7 @@ def to_arrow(values: np.ndarray, levels: list[str] | None, facts: Facts, extreme
         if "ordered" in facts:
             return pa.DictionaryArray.from_arrays(as_codes(values, levels), typed, ordered=facts["ordered"])
         return typed.take(as_codes(values, levels))
-    kind = _parse(facts.get("arrow", "int64"))
+    kind = parse_type(facts.get("arrow", "int64"))
     if kind is None or ((pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not facts.get("whole")):
         return pa.array(values, from_pandas=True)
     kind = widened(kind, extremes)
@@ -66,7 +76,16 @@ def as_codes(values: np.ndarray, levels: list[str]) -> pa.Array:
 def typed_levels(levels: list[str], facts: Facts) -> pa.Array:
     text = pa.array(levels, pa.string())
     with suppress(pa.ArrowException):
-        return text.cast(_parse(facts.get("arrow", "string")))
+        return text.cast(parse_type(facts.get("arrow", "string")))
+    return text
+
+
+def typed_ids(text: pa.Array, facts: Facts) -> pa.Array:
+    """Fresh ids in their column's type, or in a wider one. Those that no number can stand for stay text."""
+    for kind in (facts["arrow"], "int64") if "arrow" in facts else ():
+        with suppress(pa.ArrowException):
+            if (typed := text.cast(parse_type(kind))).cast(pa.int64()).equals(text.cast(pa.int64())):
+                return typed
     return text
 
 
@@ -107,13 +126,3 @@ def _spelled_type(levels: list[str]) -> Facts:
     if are_truths(levels):
         return {"arrow": "bool"}
     return {"arrow": "int64"} if contents.count(pa.array(levels), r"0|-?[1-9]\d{0,17}") == len(levels) else {}
-
-
-def _parse(name: str) -> pa.DataType | None:
-    if found := re.fullmatch(r"(decimal\d+)\((\d+), (-?\d+)\)", name):
-        return getattr(pa, found[1])(int(found[2]), int(found[3]))
-    if found := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", name):
-        return pa.timestamp(found[1], found[2])
-    with suppress(ValueError):
-        return pa.type_for_alias(name)
-    return None

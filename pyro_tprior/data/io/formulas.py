@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _FORMULA = r"(\s*[-+=@]|[\t\r])"
-_NUMBER = r"[-+]?[\d.,]*([eE][-+]?\d+)?"
+_NUMBER = r"[-+]?[\d.,]*([eE][-+]?\d+)?|[-+][$€£¥₹]?[\d.,]+ ?[%$€£¥]?"
 
 
 def guard_cells(text: pa.Array) -> pa.Array:
-    is_number = pc.match_substring_regex(text, f"^{_NUMBER}$")
+    is_number = pc.match_substring_regex(text, f"^({_NUMBER})$")
     risky = pc.and_not(pc.match_substring_regex(text, f"^{_FORMULA}"), is_number)
     return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
 

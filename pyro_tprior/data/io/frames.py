@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from . import contents, dtypes, labels
+from .dates import is_period
 from .table import Table, index_names
 
 _FINE_TIME = pa.time64("ns")
@@ -102,7 +103,7 @@ def typed(values: np.ndarray, levels: list[str] | None, facts: dtypes.Facts) -> 
     if dtype.endswith("[pyarrow]"):
         return pd.Series(pd.arrays.ArrowExtensionArray(array))
     series = array.to_pandas(types_mapper=_nullable if array.null_count else None)
-    is_widened = str(array.type) != facts.get("arrow") and not contents.is_text(array)
+    is_widened = str(array.type) != facts.get("arrow") and not (contents.is_text(array) or "date" in facts)
     needs_gaps = array.null_count and _nullable(array.type) and dtype != "object"
     if dtype != "category" and not (is_widened or needs_gaps):
         with suppress(TypeError, ValueError):  # Not every dtype can be made from its name.
@@ -127,7 +128,7 @@ def new_frame(values: np.ndarray, names: list[str], levels: dict[str, list[str]]
 
 def training_labels(names: list[str], types: dict[str, Any]) -> pd.Index:
     index = pd.Index([labels.from_json(types.get(name, {}).get("label", name)) for name in names])
-    axis = types.get(names[0], {}).get("axis", ())
+    axis = next((facts["axis"] for facts in types.values() if "axis" in facts), ())
     return index.set_names(list(map(labels.from_json, axis))) if len(axis) == index.nlevels else index
 
 
@@ -146,7 +147,7 @@ def filled(old: pd.Series, gaps: np.ndarray, fills: pa.Array, column: pa.Chunked
         values = old.to_numpy(np.result_type(dtype, fills.type.to_pandas_dtype()), copy=True)
         values[gaps] = np.asarray(fills)
         return pd.Series(values, old.index)
-    objects, added = old.to_numpy(object, copy=True), fills.to_pylist()
+    objects, added = old.to_numpy(object, copy=True), (fills.to_pandas() if is_period(fills.type) else fills).tolist()
     if isinstance(dtype, pd.CategoricalDtype):
         own = dict(zip(column.chunk(0).dictionary.to_pylist(), dtype.categories))
         added = [own.get(cell, cell) for cell in added]

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from . import contents, dtypes, numbers
+from . import amounts, contents, date_steps, dtypes, numbers
 from .table import Table
 
 _FLOAT_DIGITS = 15
@@ -69,6 +70,20 @@ def for_levels(
         return pa.DictionaryArray.from_arrays(codes, known, ordered=column.type.ordered)
 
     return Filler(guessed, observed, as_categorical) if is_categorical else Filler(guessed, observed)
+
+
+def for_written(table: Table, position: int, gaps: np.ndarray, facts: dict) -> Filler | None:
+    """The filler of a column of dates, or of amounts as text. New cells are written like its own."""
+    if "date" in facts:
+        write = partial(date_steps.to_cells, facts=date_steps.like(table, position, facts["date"]))
+    elif "amount" in facts and (own := amounts.like(table, position, facts["amount"])):
+        write = partial(amounts.to_cells, facts=own)
+    else:
+        return None
+    kind, own_type = write(np.zeros(1) * np.nan).type, contents.decoded(table.columns[position][:0]).type
+    if gaps.all():
+        return Filler(write, _nulls(kind))
+    return Filler(lambda values: write(values).cast(own_type), lambda given, read: given)
 
 
 def for_numbers(table: Table, position: int, read: np.ndarray, guesses: np.ndarray, as_text: bool) -> Filler:

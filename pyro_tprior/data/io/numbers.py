@@ -29,6 +29,14 @@ class UnclearMarkError(ValueError):
         self.column, self.cell = column, cell
 
 
+def unclear_mark(place: str, cell: str) -> ValueError:
+    whole, (mark, other) = cell.replace(".", "").replace(",", ""), ".," if "." in cell else ",."
+    return ValueError(
+        f"{place}: cannot tell whether {cell} is a fraction or {whole}. "
+        f"Pass --decimal {mark} for the first, or --decimal {other} for the second"
+    )
+
+
 def find_mark(columns: Sequence[pa.ChunkedArray], separator: str | None, usual: str | None, ask: bool) -> str | None:
     """The decimal mark of these numeric columns of text, or None if they have none.
 

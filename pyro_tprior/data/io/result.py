@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -38,6 +38,12 @@ class Result:
 
     @property
     def array(self) -> np.ndarray:
+        facts = [self.types.get(name, {}) for name in self.names or ()] if self.types else []
+        if dates := [name for name, each in zip(self.names or (), facts) if "date" in each]:
+            raise ValueError(f"an array cannot hold the dates {listed(dates)}: write a .csv or .parquet file")
+        if self.names and len(kept := [index for index, each in enumerate(facts) if "cells" not in each]) < len(facts):
+            names = [self.names[index] for index in kept]  # Ids are no numbers.
+            return replace(self, values=self.values[:, kept], names=names, shape=(len(kept),)).array
         if self.levels:
             from .levels import are_truths
 
@@ -96,7 +102,7 @@ class Result:
                 else:
                     name = self.names[index] if self.names else name
                     facts = self.levels.get(name), self.types.get(name, {}), extremes[index]
-                    columns.append(dtypes.to_arrow(block[:, index], *facts))
+                    columns.append(dtypes.to_arrow(block[:, index], *facts, as_text))
             yield pa.table(columns, schema=self._schema(columns))
 
     def like(self, data: Any) -> Any:
@@ -170,7 +176,8 @@ class Result:
             if name in self.levels:
                 fillers[index] = imputed.for_levels(table, position, gaps, guesses, self.levels[name], facts, as_text)
             else:
-                fillers[index] = imputed.for_numbers(table, position, read, guesses, as_text)
+                written = imputed.for_written(table, position, gaps, facts)
+                fillers[index] = written or imputed.for_numbers(table, position, read, guesses, as_text)
         return fillers
 
     def _schema(self, columns: list[Any]) -> Any:

@@ -19,7 +19,7 @@ class Column(NamedTuple):
     values: np.ndarray  # The observed ones. A category's are positions among its levels.
     units: np.ndarray  # A code for each value. Those of one group, or of copies of one row, share it.
     levels: int  # 0 unless it was read as a category.
-    declared: str | None  # The kind that the user gave.
+    declared: str | None  # The kind that the user gave, or "date" for any date.
 
 
 class Encoded(NamedTuple):

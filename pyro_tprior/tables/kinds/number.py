@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ _FINEST_STEP = 1e-3  # In spreads. A number that is not rounded is taken to be k
 class Number(Kind):
     """The model sees a value's score, which is standard logistic over the training rows."""
 
-    names = ("number", "integer")
+    names: ClassVar[tuple[str, ...]] = ("number", "integer")
 
     def __init__(self, saved: list[Saved], quantiles: np.ndarray | None = None) -> None:
         super().__init__(saved)
