@@ -3,7 +3,6 @@
 import atexit
 import gc
 import json
-import math
 import os
 import re
 import sys
@@ -17,6 +16,7 @@ from typing import Any
 import click
 import torch
 
+from .data.given import Excluded
 from .data.io.dialect import Dialect
 from .families import PAPER_PRIORS
 from .run import train as training
@@ -28,7 +28,7 @@ from .verbs import predict
 from .verbs.model import PARTICLES
 
 Command = Callable[..., Any]
-_COMPARISON = re.compile(r"([^=]+?)\s*([<>])(=?)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_COMPARISON = re.compile(r"([^=]+?)\s*([<>])(=?)\s*([^=]*\d[^=]*?)\s*")
 _USER_ERRORS = (ValueError, OSError, MemoryError, FloatingPointError)
 
 
@@ -181,13 +181,13 @@ def verb(name: str, text: str, *decorators: Callable[[Command], Command]) -> Non
 def _parse_given(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
     """Several values for one column make a set, and its comparisons make a range."""
     values: dict[str, list[str]] = {}
-    ranges: dict[str, list[float]] = {}
+    ranges: dict[str, list[Any]] = {}
     for text in texts:
         if found := _COMPARISON.fullmatch(text):
-            name, sign, or_equal, end = found[1], found[2], found[3], float(found[4])
-            ends = ranges.setdefault(name, [-math.inf, math.inf])
-            end = end if or_equal else math.nextafter(end, math.inf if sign == ">" else -math.inf)
-            ends[sign == "<"] = min(ends[1], end) if sign == "<" else max(ends[0], end)
+            name, is_high, end = found[1], found[2] == "<", found[4] if found[3] else Excluded(found[4])
+            if (ends := ranges.setdefault(name, [None, None]))[is_high] is not None:
+                raise click.BadParameter(f"{name!r} has two comparisons with {found[2]}: give the tighter one")
+            ends[is_high] = end
         elif "=" in text:
             values.setdefault(text.partition("=")[0].strip(), []).append(text.partition("=")[2])
         else:

@@ -12,6 +12,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from ..data import Dataset, read
+from ..data.fresh_ids import with_fresh_ids
 from ..data.given import locate_column
 from ..data.io.result import Result
 from ..data.reading import is_built_in
@@ -264,7 +265,7 @@ class Run:
         complete: bool = False,
         out: File = None,
     ) -> Any:
-        """New rows from the whole model, with every modelled column.
+        """New rows from the whole model, with every modelled column, and with fresh values for ids.
 
         Args:
             count: How many rows.
@@ -280,10 +281,11 @@ class Run:
         count, seed = checked("count", COUNT, count), checked("seed", WHOLE, seed)
         self._check_target(None, out)
         given = {} if given is None else given
-        if not (len(given) or self.schema.inputs):
-            return self._deliver(sample(self._model, count, noise, seed, complete), None, out)
-        rows = self._record.data.training_rows
-        return self._deliver(sample_given(self._model, count, given, rows, noise, seed, complete), None, out)
+        if len(given) or self.schema.inputs:
+            rows = sample_given(self._model, count, given, self._record.data.training_rows, noise, seed)
+        else:
+            rows = sample(self._model, count, noise, seed)
+        return self._deliver(with_fresh_ids(rows, self.schema, seed), None, out)
 
     def forecast(
         self,

@@ -152,7 +152,7 @@ class Options(TypedDict, total=False):
 
     prior: str | nn.Module | type[nn.Module]
     exclude: str | Sequence[Any]
-    columns: Mapping[Any, Literal["number", "integer", "category", "carry"]]
+    columns: Mapping[Any, Literal["number", "integer", "category", "date", "id", "carry"]]
     target: str | int | Sequence[Any]
     input: str | int | Sequence[Any]
     weight: str

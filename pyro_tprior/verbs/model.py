@@ -132,7 +132,7 @@ class Model:
     def as_rows(self, values: np.ndarray, data: Dataset, fills_gaps: bool = False) -> Result:
         """Values that stand for the rows of `data`, cell for cell."""
         white, levels = self.schema.check(data).white, self.schema.levels
-        types = {name: each for name, each in self._types.items() if name in levels}
+        types = {name: each for name, each in self._types.items() if name in levels or each.keys() & {"date", "amount"}}
         return Result(values, data.columns, data.shape, data, white, levels, types, fills_gaps)
 
     @cached_property
