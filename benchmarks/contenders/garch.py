@@ -10,7 +10,9 @@ def garch(returns, split):
     means, deviations = [], []
     for column in returns.T:
         model = arch_model(column, o=1, dist="t", rescale=False)
-        fitted = model.fit(last_obs=split, disp="off", show_warning=False).params
+        starts = None, np.array([0, 0.02 * np.var(column[:split]), 0.03, 0.08, 0.9, 6])  # One alone sometimes stalls.
+        fits = (model.fit(last_obs=split, disp="off", show_warning=False, starting_values=each) for each in starts)
+        fitted = max(fits, key=lambda each: each.loglikelihood).params
         means.append(fitted["mu"])
         deviations.append(arch_model(column, o=1, dist="t", rescale=False).fix(fitted).conditional_volatility)
     return np.array(means), np.array(deviations).T

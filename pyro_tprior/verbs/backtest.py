@@ -16,7 +16,7 @@ from ..tables.series.errors import Errors
 from ..tables.series.past import Past
 from ..tables.series.series import MIN_HISTORY, Series
 from .model import Model
-from .sample import for_inputs_of
+from .residual_draws import residual_draws
 
 Weights = Mapping[Any, float] | Sequence[float] | None
 _WINDOW, _MIN_DAYS = 250, 20
@@ -178,14 +178,14 @@ def _first_day(series: Series, dynamics: Dynamics, start: Any, held_out: int) ->
 
 def _portfolios(model: Model, past: Past, days: np.ndarray, shares: np.ndarray, tail: float) -> Iterator[np.ndarray]:
     """Draws of each day's return. Without inputs, all days share one set of residuals."""
-    has_inputs, dynamics, width = bool(model.schema.inputs), past.dynamics, shares.shape[1]
+    has_inputs, dynamics, draw = bool(model.schema.inputs), past.dynamics, residual_draws(model, past)
     count = min(_MAX_DRAWS, round((_OWN_TAIL_DRAWS if has_inputs else _TAIL_DRAWS) / min(tail, 0.01)))
-    inputs, drawn = past.view().rows.values, None
+    inputs, drawn = past.view().rows.values if has_inputs else past.values, None
     is_curved = past.errors.units.knee > 0
     curved = Errors.of(dynamics.filter, past.outlook, dynamics.scaled[is_curved])
     for day, covariance in past.gap_covariances(days, blank=True):
         if has_inputs or drawn is None:
-            drawn = np.nan_to_num(for_inputs_of(model, inputs[[day]], count, int(day) * has_inputs)[:, :width])
+            drawn = np.nan_to_num(draw(inputs[[day]], count, int(day) * has_inputs))
         # A column of returns is linear in the residuals, so its weight can be applied first.
         root, errors = coloured(np.eye(len(past.columns)), covariance), past.errors.at(day)
         slopes, own = shares[day].copy(), shares[day, past.columns]

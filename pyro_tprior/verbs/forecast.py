@@ -17,7 +17,8 @@ from ..tables.series.errors import Errors
 from ..tables.series.past import Past
 from ..tables.series.series import MIN_HISTORY, Series
 from .model import Model
-from .sample import for_inputs_of, sample_given
+from .residual_draws import Draw, residual_draws
+from .sample import sample_given
 
 _BLOCK_CELLS, MAX_CELLS = 2**22, 2**31
 _MOST_TRIES = 200_000
@@ -47,11 +48,15 @@ def forecast(
     past = Past(
         dynamics, replace(series.rows, values=values[: now + 1], inputs=schema.inputs, weights=None), clock[: now + 1]
     )
-    starts = _first_step(model, past, first, given, draws, training_rows, seed)
+    draw = residual_draws(model, past)
+    if given.keys() - {names[index] for index in schema.inputs}:
+        starts = _meeting(model, past, first, given, draws, training_rows, seed)
+    else:
+        starts = _rows(past, past.errors.at(-1), draw(past.view().rows.values[-1:], draws, seed))
     ahead = [each[now:] for each in dynamics.in_advance(values, clock)]
     size = max(1, _BLOCK_CELLS // schema.features // max(steps, 16))
     paths = (
-        np.stack(list(_walk(model, past, starts[start : start + size], values[now:], ahead, [seed, start])), 1)
+        np.stack(list(_walk(draw, past, starts[start : start + size], values[now:], ahead, [seed, start])), 1)
         for start in range(0, draws, size)
     )
     numbers = np.indices((draws, steps)).reshape(2, -1).T + 1
@@ -81,10 +86,10 @@ def _extended(series: Series, inputs: list[int], steps: int, given: Mapping[str,
     return values[:end], np.append(series.clock, series.next_clock(added))[:end]
 
 
-def _first_step(
+def _meeting(
     model: Model, past: Past, first: Condition, given: Mapping[str, Any], draws: int, training_rows: int, seed: int
 ) -> np.ndarray:
-    """Rows that meet the condition. Of the ranges on correlated columns the rarest is drawn, and the rest sifted."""
+    """First steps that meet the condition. Of the ranges on correlated columns the rarest is drawn, and the rest sifted."""
     view, names, errors = past.view(), column_names(model.schema), past.errors.at(-1)
     row, center, spread = view.rows.values[-1], view.center[-1], view.spread[-1]
     ((_, covariance),) = past.gap_covariances(np.array([len(past.values) - 1]), blank=False)
@@ -113,8 +118,7 @@ def _first_step(
             inner.pop(name, None)
 
     def draw(count: int) -> np.ndarray:
-        rows = sample_given(model, count, inner, training_rows, True, seed).values if given else None
-        rows = for_inputs_of(model, row[None], count, seed) if rows is None else rows
+        rows = sample_given(model, count, inner, training_rows, True, seed).values
         white, exact = rows[:, past.columns], past.values[-1, past.columns]
         led = white[:, [lead]] * loadings if covariance is not None and ranges else 0.0
         drawn = errors.decode(center + led + coloured(white * np.isnan(exact), covariance))
@@ -131,20 +135,22 @@ def _first_step(
 
 
 def _walk(
-    model: Model, past: Past, rows: np.ndarray, planned: np.ndarray, ahead: list[np.ndarray], seed: list[int]
+    draw: Draw, past: Past, rows: np.ndarray, planned: np.ndarray, ahead: list[np.ndarray], seed: list[int]
 ) -> Iterator[np.ndarray]:
     """Each step's rows, for paths that begin with these. A drawn row goes through the filter as a real one would."""
     dynamics, follower, (shifts, gains) = past.dynamics, past.dynamics.filter, ahead
     # A drawn value is no bad tick.
     follower, state = replace(follower, wild=follower.wild * np.inf), past.last_state
-    ((_, covariance),) = past.gap_covariances(np.array([len(past.values) - 1]), blank=True)
     outlook = follower.expect(state, shifts[0], gains[0])
     yield rows
     for step, own_seed in enumerate(np.random.default_rng(seed).integers(2**62, size=len(planned) - 1).tolist(), 1):
         state = follower.update(state, outlook, follower.units.warp(rows[:, dynamics.columns]))
         outlook = follower.expect(state, shifts[step], gains[step])
         inputs = np.c_[np.tile(planned[step], (len(rows), 1)), dynamics.context(outlook, rows[:, dynamics.sticky])]
-        rows = for_inputs_of(model, inputs, len(rows), own_seed)[:, : planned.shape[1]]
-        errors = Errors.of(follower, outlook, dynamics.scaled)
-        rows[:, past.columns] = errors.decode(coloured(rows[:, past.columns], covariance))
+        rows = _rows(past, Errors.of(follower, outlook, dynamics.scaled), draw(inputs, len(rows), own_seed))
         yield rows
+
+
+def _rows(past: Past, errors: Errors, residuals: np.ndarray) -> np.ndarray:
+    residuals[:, past.columns] = errors.decode(coloured(residuals[:, past.columns], past.last_covariance))
+    return residuals

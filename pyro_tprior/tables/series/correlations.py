@@ -1,13 +1,13 @@
 """The running covariance of the scaled errors, and the maps that take it out of a row and put it back."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-_RATES = 1 - 0.5 ** (1 / np.array([8, 30, 120, 480]))
+_RATES = 1 - 0.5 ** (1 / np.array([5, 20, 80, 320]))
 _DF, _RIDGE, _LEAST_USUAL = 6.0, 1e-6, 0.01
 _BLOCK_CELLS, _FIT_CELLS = 2**20, 2**21
 _MIN_GAIN = 12.0  # In nats.
@@ -44,22 +44,21 @@ class Given(NamedTuple):
 class Correlations:
     usual: np.ndarray
     weights: np.ndarray  # Of the running means, and then of the usual covariance.
+    stretches: np.ndarray  # What each eigenvalue is multiplied by, from the smallest to the largest.
 
     @classmethod
-    def fit(cls, errors: np.ndarray) -> "Correlations | None":
-        """None if running covariances fit these rows no better than a fixed one."""
+    def fit(cls, errors: np.ndarray) -> "tuple[Correlations | None, float]":
+        """None if running covariances fit the rows no better than a fixed one. And the better one's loss a row."""
         from scipy.optimize import minimize
 
-        width = errors.shape[1]
-        usual = np.eye(width)
-        for _ in range(8):
-            usual = sum(_products(usual, part).sum(0) for part in _blocks(errors)) / len(errors) + _RIDGE * np.eye(
-                width
-            )
-        errors = errors[-max(250, _FIT_CELLS // width**2) :]
-        means = torch.from_numpy(np.concatenate([each for _, each in _running(usual, errors)], 1))
+        usual, width = _usual(errors), errors.shape[1]
+        errors = errors[-cls.rows_fitted(width) :]
+        # Each half is judged by the other's usual covariance. Its own would fit too well, and get too much weight.
+        halves, parts = np.array_split(errors, 2), []
+        for half, other in zip(halves, map(_usual, halves[::-1])):
+            parts += [np.concatenate([each, other + 0 * each[:1]]) for _, each in _running(other, half)]
         gaps, rows = torch.from_numpy(np.isnan(errors)), torch.from_numpy(np.nan_to_num(errors))[..., None]
-        means = torch.cat([means, torch.from_numpy(usual).expand_as(means[:1])]) * ~(gaps[:, :, None] | gaps[:, None])
+        means = torch.from_numpy(np.concatenate(parts, 1)) * ~(gaps[:, :, None] | gaps[:, None])
 
         def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
             """Minus the log density under a multivariate t, and its gradient."""
@@ -74,12 +73,28 @@ class Correlations:
         with torch.device("cpu"):
             best = minimize(loss, least + 0.2, jac=True, bounds=[(each, 2) for each in least], options={"maxfun": 15})
             fixed = min(loss(least * size / _LEAST_USUAL)[0] for size in (1.0, best.x.sum()))
-        return cls(usual, best.x) if (fixed - best.fun) * len(rows) > _MIN_GAIN + len(rows) * 0.005 * width else None
+        if (fixed - best.fun) * len(rows) > _MIN_GAIN + width * (width + 1) / 2:  # More rows alone gain that much.
+            return cls(usual, best.x, np.ones(width)), best.fun
+        return None, fixed
+
+    @staticmethod
+    def rows_fitted(width: int) -> int:
+        return max(250, _FIT_CELLS // width**2)
 
     def run(self, errors: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of rows, with each row's covariance given the rows before it."""
         for rows, means in _running(self.usual, errors):
-            yield rows, np.tensordot(self.weights[:-1], means, 1) + self.weights[-1] * self.usual
+            sizes, axes = np.linalg.eigh(np.tensordot(self.weights[:-1], means, 1) + self.weights[-1] * self.usual)
+            yield rows, (axes * (sizes * self.stretches)[:, None]) @ axes.swapaxes(1, 2)
+
+    def stretched_to(self, errors: np.ndarray) -> "Correlations":
+        """A running covariance overstates its largest axes, and so a portfolio's risk. These rows show by how much."""
+        lengths = []
+        for rows, covariance in self.run(errors):
+            sizes, axes = np.linalg.eigh(covariance)
+            filled = Given.of(covariance, errors[rows]).gaps()[0]
+            lengths.append(np.abs(_times(axes.swapaxes(1, 2), filled)) / np.sqrt(sizes))
+        return replace(self, stretches=np.concatenate(lengths).mean(0).clip(0.1) ** 2)
 
 
 def coloured(white: np.ndarray, covariance: np.ndarray | None) -> np.ndarray:
@@ -92,6 +107,13 @@ def _power(matrices: np.ndarray, exponent: float) -> tuple[np.ndarray, np.ndarra
     sizes, axes = np.linalg.eigh(matrices)
     sizes = sizes.clip(1e-30)
     return (axes * sizes[..., None, :] ** exponent) @ axes.swapaxes(-1, -2), sizes
+
+
+def _usual(errors: np.ndarray) -> np.ndarray:
+    usual = identity = np.eye(errors.shape[1])
+    for _ in range(6):
+        usual = sum(_products(usual, part).sum(0) for part in _blocks(errors)) / len(errors) + _RIDGE * identity
+    return usual
 
 
 def _running(usual: np.ndarray, errors: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...data import Schema
 from ...data.io.listing import listed
+from .common_move import CommonMove
 from .correlations import Correlations
 from .filter import Filter, Outlook
 from .known import Known
@@ -34,6 +35,7 @@ class Dynamics:
     shifts: np.ndarray  # (1 + known terms, columns): their weights in the level.
     gains: np.ndarray  # The same, in the scale.
     correlations: Correlations | None  # Of the scaled columns.
+    common_move: CommonMove | None = None
 
     @property
     def context_width(self) -> int:
@@ -42,7 +44,7 @@ class Dynamics:
     def describe(self, names: list[str]) -> str:
         """What the run follows, in a line."""
         follower, own = self.filter, np.append(self.scaled, self.lumpy)
-        flags = {
+        flags: dict[str, Any] = {
             "level": follower.by_level.any(0) | follower.by_shock.any(0),
             "rhythm": self.shifts[1:][self.known.groups < len(self.known.rhythms)].any(0),
             "volatility": follower.is_volatile,
@@ -76,16 +78,18 @@ class Dynamics:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Dynamics":
-        def arrays(part: dict[str, Any]) -> dict[str, Any]:
+        def arrays(part: dict[str, Any]) -> Any:
             return {name: np.array(each) if isinstance(each, list) else each for name, each in part.items()}
 
         units = Units(**arrays(saved["filter"]["units"]))
         own: dict[str, Any] = {name: np.array(saved[name], int) for name in ("columns", "scaled", "lumpy", "sticky")}
         parts = arrays(saved["filter"])
+        parts["lags"] = parts["lags"].astype(int)
         parts["by_shock"] = parts["by_shock"].reshape(len(parts["by_shock"]), len(own["columns"]))
         own |= {"filter": Filter(**parts | {"units": units}), "known": Known(**saved["known"])}
-        correlations = saved["correlations"] and Correlations(**arrays(saved["correlations"]))
-        return cls(**arrays(saved) | own | {"correlations": correlations})
+        for name, kind in ("correlations", Correlations), ("common_move", CommonMove):
+            own[name] = saved[name] and kind(**arrays(saved[name]))
+        return cls(**arrays(saved) | own)
 
 
 def _plain(value: Any) -> Any:

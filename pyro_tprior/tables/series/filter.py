@@ -10,9 +10,9 @@ from .units import Units
 
 _HALF_LIVES = np.array([1.5, 5, 20, 80, 320])
 _RATES = 1 - 0.5 ** (1 / _HALF_LIVES)
-_LEVEL_RATES, _SIZE_RATES = np.r_[1, 1, _RATES][:, None], np.tile(_RATES, 2)[:, None]
+_LEVEL_RATES, _SIZE_RATES = np.r_[1, _RATES][:, None], np.tile(_RATES, 2)[:, None]
 _SIZE_SIDES = np.repeat([0.0, 1.0], len(_RATES))[:, None]
-LEVELS, SIZES, LAST = len(_LEVEL_RATES), len(_SIZE_RATES), 1
+MEANS, SIZES = len(_LEVEL_RATES), len(_SIZE_RATES)
 MAX_SHOCK = 8.0  # In scales. A larger error moves the volatility no further.
 _ROUNDING = 0.3  # The scale of what rounding hides, in steps.
 
@@ -20,12 +20,13 @@ _ROUNDING = 0.3  # The scale of what rounding hides, in steps.
 class State(NamedTuple):
     """What the filter remembers. Each part ends in the columns, and may begin with a dimension of paths."""
 
-    levels: np.ndarray  # The value before last, the last one, and running means.
+    means: np.ndarray  # The last value, and then running means.
+    recent: tuple[np.ndarray, ...]  # The latest rows, from the last one back.
     sizes: np.ndarray  # Running means of the errors' sizes, and then of twice their negative parts.
     shocks: np.ndarray  # The last errors, in scales.
     doubt: np.ndarray  # The variance that gaps have added, over that of one step.
     wild_side: np.ndarray  # 1 or −1 if the last value was wild, and else 0.
-    count: np.ndarray  # Rows since the first value.
+    age: np.ndarray  # Rows since the first value.
 
 
 class Outlook(NamedTuple):
@@ -38,9 +39,10 @@ class Outlook(NamedTuple):
 
 @dataclass(frozen=True)
 class Filter:
-    """A row's level is linear in the state's levels and shocks, and its scale is linear in the state's sizes."""
+    """A row's level is linear in earlier levels and the last shocks, and its scale in the sizes of earlier errors."""
 
     units: Units
+    lags: np.ndarray  # How many rows back the values lie that follow the means among the levels.
     by_level: np.ndarray  # (levels, columns)
     by_shock: np.ndarray  # (leading columns, columns), or empty.
     by_size: np.ndarray  # The weights of a column's own sizes, of all volatile columns' mean sizes, and of 1.
@@ -51,7 +53,18 @@ class Filter:
 
     def start(self) -> State:
         zeros = np.zeros(width := len(self.spread))
-        return State(np.zeros((LEVELS, width)), np.ones((SIZES, width)), zeros, self.first_doubt, zeros, zeros)
+        return State(np.zeros((MEANS, width)), (), np.ones((SIZES, width)), zeros, self.first_doubt, zeros, zeros)
+
+    def levels(self, state: State) -> np.ndarray:
+        """The means and the lagged values. The last value stands in for one from before the column began."""
+        if not len(self.lags):
+            return state.means
+        last = state.means[..., 0, :]
+        lagged = [
+            np.where(state.age >= lag, state.recent[lag - 1], last) if lag <= len(state.recent) else last
+            for lag in self.lags
+        ]
+        return np.concatenate([state.means, np.stack(lagged, -2)], -2)
 
     def run(self, followed: np.ndarray, shifts: np.ndarray, gains: np.ndarray) -> Iterator[tuple[State, Outlook]]:
         """What is remembered and expected before each row. `shifts` and `gains` come from what is known in advance."""
@@ -61,7 +74,7 @@ class Filter:
             state = self.update(state, outlook, row)
 
     def expect(self, state: State, shift: np.ndarray, gain: np.ndarray) -> Outlook:
-        level = (self.by_level * state.levels).sum(-2) + shift
+        level = (self.by_level * self.levels(state)).sum(-2) + shift
         if self.by_shock.size:
             level = level + state.shocks @ self.by_shock
         common = self.by_size[SIZES:-1] @ state.sizes @ self.is_volatile / max(1, np.count_nonzero(self.is_volatile))
@@ -74,14 +87,16 @@ class Filter:
         """A gap or a bad tick is replaced by what was expected of it."""
         seen = row == row
         errors = np.where(seen, row - outlook.level, 0.0) / outlook.scale
-        side = np.sign(errors) * ((np.abs(errors) > self.wild) & (state.count > 0))
+        side = np.sign(errors) * ((np.abs(errors) > self.wild) & (state.age > 0))
         trusted = seen & ((side == 0) | (side == state.wild_side))
         shocks = np.minimum(np.maximum(errors, -MAX_SHOCK), MAX_SHOCK)
         size = (shocks * outlook.scale / outlook.calm)[..., None, :]
         sizes = state.sizes + seen[..., None, :] * _SIZE_RATES * (np.abs(size) - _SIZE_SIDES * size - state.sizes)
-        count = state.count + (trusted | (state.count > 0))
-        rates = np.maximum(_LEVEL_RATES, 1 / np.maximum(count, 1)[..., None, :]) * (count > 0)[..., None, :]
-        levels = state.levels + rates * (np.where(trusted, row, outlook.level)[..., None, :] - state.levels)
-        levels[..., 0, :] = np.where(count > 1, state.levels[..., LAST, :], levels[..., 0, :])
+        age = state.age + (trusted | (state.age > 0))
+        rates = np.maximum(_LEVEL_RATES, 1 / np.maximum(age, 1)[..., None, :]) * (age > 0)[..., None, :]
+        row = np.where(trusted, row, outlook.level)
+        means, recent = state.means + rates * (row[..., None, :] - state.means), (row, *state.recent)
         doubt = ~trusted * (state.doubt + 1) * self.first_doubt / (self.first_doubt + 1)
-        return State(levels, sizes, shocks, doubt, np.where(seen, side, state.wild_side), count)
+        return State(
+            means, recent[: self.lags.max(initial=0)], sizes, shocks, doubt, np.where(seen, side, state.wild_side), age
+        )

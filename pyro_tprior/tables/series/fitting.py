@@ -1,16 +1,18 @@
 """Fits the dynamics to a series' training rows. Each part is kept only where it clearly pays."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...data import Dataset
 from ...data.dataset import held_out_rows
+from .common_move import CommonMove
 from .correlations import Correlations
 from .dynamics import Dynamics
-from .filter import LAST, LEVELS, MAX_SHOCK, SIZES, Filter, Outlook
-from .known import Known
+from .filter import MAX_SHOCK, MEANS, SIZES, Filter, Outlook
+from .known import Known, seasons
+from .past import Past
 from .regression import select
 from .series import Series
 from .units import Units
@@ -42,19 +44,33 @@ def fit(series: Series, time: str, validation: float) -> Dynamics:
     is_category = np.isin(rows.columns or [], list(rows.levels))[targets]
     columns = np.array([index for index in targets[~is_category] if np.nanstd(rows.values[:, index])], int)
     sticky = np.array([index for index in targets[is_category] if _is_sticky(rows.values[:, index])], int)
-    known = Known.candidates(rows, clock, series.times.clock is not None)
-    return _Fit(rows, clock, known, columns).finish(time, float(series.instants[-1]), sticky)
+    known = Known.candidates(rows, clock, is_date := series.times.clock is not None)
+    lags = np.array([2, *(season + more for season in seasons(clock, is_date) for more in (0, 1))])
+    fits = [_Fit(rows, clock, known, columns, lags, as_one=False)]
+    if fits[0].is_joint:
+        fits.append(_Fit(rows, clock, known, columns, lags, as_one=True))
+    dynamics = min(fits, key=lambda each: each.loss).finish(time, float(series.instants[-1]), sticky)
+    if not dynamics.correlations:
+        return dynamics
+    residuals = (past := Past(dynamics, rows, clock)).view().rows.values[:, past.columns]
+    return replace(dynamics, common_move=CommonMove.fit(dynamics.correlations.usual, residuals))
 
 
 class _Fit:
-    """The level and the scale are fitted in turn, since each needs the other's errors."""
+    """The level and the scale are fitted in turn, since each needs the other's errors.
 
-    def __init__(self, rows: Dataset, clock: np.ndarray, known: Known, columns: np.ndarray) -> None:
-        self.values, self.clock, width = rows.values.astype(float), clock, len(columns)
+    Columns that are nearly collinear, such as yields, lose that if each gets a level and a scale of its own. Taken
+    `as_one`, they share a volatility, and the correlations do the rest.
+    """
+
+    def __init__(
+        self, rows: Dataset, clock: np.ndarray, known: Known, columns: np.ndarray, lags: np.ndarray, as_one: bool
+    ) -> None:
+        self.values, self.clock, self.as_one, width = rows.values.astype(float), clock, as_one, len(columns)
         self.units = Units.fit(self.values[:, columns])
         self.followed, self.terms = self.units.followed(self.values[:, columns]), known.terms(self.values, clock)
         self.overall, nothing, zeros = _typical(self.followed), np.empty(0, int), np.zeros(width)
-        weights = np.zeros((LEVELS, width)), np.zeros((0, width)), np.zeros(2 * SIZES + 1)
+        weights = lags, np.zeros((MEANS + len(lags), width)), np.zeros((0, width)), np.zeros(2 * SIZES + 1)
         follower = Filter(self.units, *weights, zeros > 0, self.overall, zeros, zeros + _OTHER_WILDS[-1])
         shifts = np.zeros((1 + self.terms.shape[1], width))
         gains = shifts + (np.arange(len(shifts)) == 0)[:, None]
@@ -62,6 +78,9 @@ class _Fit:
         for is_last in (False, True) if width else ():
             self._fit_levels(self._pass(), is_last and width <= _MAX_JOINT_COLUMNS)
             self._fit_scales(self._pass_with_best_wild() if is_last else self._pass())
+        self.is_joint, self.loss = 1 < np.count_nonzero(~self.units.is_lumpy) <= _MAX_JOINT_COLUMNS, 0.0
+        if self.is_joint:
+            self._fit_correlations(self._pass())
 
     def finish(self, time: str, last_time: float, sticky: np.ndarray) -> Dynamics:
         own, follower, is_smooth = self.dynamics, self.dynamics.filter, ~self.units.is_lumpy
@@ -69,28 +88,36 @@ class _Fit:
         is_rhythm = own.known.groups < len(own.known.rhythms)
         parts = follower.by_level, follower.by_shock, own.shifts[1:][is_rhythm], own.gains[1:][is_rhythm]
         follows = follower.is_volatile | np.concatenate(parts).any(0)
-        correlations = None
-        if 1 < is_smooth.sum() <= _MAX_JOINT_COLUMNS:
-            last = self._pass()
-            shocks = (last.errors / last.outlook.scale)[:, is_smooth].clip(-MAX_SHOCK, MAX_SHOCK)
-            correlations = Correlations.fit(shocks)
-        scaled = np.flatnonzero(is_smooth & (follows | bool(correlations)))
+        scaled = np.flatnonzero(is_smooth & (follows | bool(own.correlations)))
+        correlations = own.correlations and own.correlations.stretched_to(self.shocks)
+        own = replace(own, time=time, last_time=last_time, scaled=scaled, sticky=sticky, correlations=correlations)
         rhythms = [each for group, each in enumerate(own.known.rhythms) if group in own.known.groups[used]]
-        kept = np.append(True, used | ~is_rhythm)
-        places = scaled, np.flatnonzero(follows & ~is_smooth)
-        advance = replace(own.known, rhythms=rhythms), own.shifts[kept], own.gains[kept]
-        return Dynamics(time, last_time, own.columns, *places, follower, sticky, *advance, correlations)
+        kept, known = np.append(True, used | ~is_rhythm), replace(own.known, rhythms=rhythms)
+        lumpy = np.flatnonzero(follows & ~is_smooth)
+        needed = follower.by_level.any(1) | (np.arange(len(follower.by_level)) < MEANS)
+        own = replace(
+            own, filter=replace(follower, lags=follower.lags[needed[MEANS:]], by_level=follower.by_level[needed])
+        )
+        return replace(own, lumpy=lumpy, known=known, shifts=own.shifts[kept], gains=own.gains[kept])
 
-    def _change(self, **parts: np.ndarray) -> None:
+    def _fit_correlations(self, last: _Pass) -> None:
+        errors, scales = (each[:, ~self.units.is_lumpy] for each in (last.errors, last.outlook.scale))
+        self.shocks = (errors / scales).clip(-MAX_SHOCK, MAX_SHOCK)
+        correlations, loss = Correlations.fit(self.shocks)
+        log_scales = np.log(scales) * ~np.isnan(errors)
+        self.loss = loss + log_scales[-Correlations.rows_fitted(errors.shape[1]) :].sum(1).mean()
+        self.dynamics = replace(self.dynamics, correlations=correlations)
+
+    def _change(self, **parts: Any) -> None:
         self.dynamics = replace(self.dynamics, filter=replace(self.dynamics.filter, **parts))
 
     def _pass(self) -> _Pass:
-        states, outlooks = zip(
-            *self.dynamics.filter.run(self.followed, *self.dynamics.in_advance(self.values, self.clock))
-        )
-        levels, sizes, shocks, *_, counts = map(np.array, zip(*states))
-        outlook = Outlook(*map(np.array, zip(*outlooks)))
-        return _Pass(levels, sizes, shocks, outlook, np.where(counts > 0, self.followed - outlook.level, np.nan))
+        follower = self.dynamics.filter
+        steps = follower.run(self.followed, *self.dynamics.in_advance(self.values, self.clock))
+        rows = ((follower.levels(state), state.sizes, state.shocks, state.age, *outlook) for state, outlook in steps)
+        levels, sizes, shocks, ages, *parts = map(np.array, zip(*rows))
+        outlook = Outlook(*parts)
+        return _Pass(levels, sizes, shocks, outlook, np.where(ages > 0, self.followed - outlook.level, np.nan))
 
     def _pass_with_best_wild(self) -> _Pass:
         """A flood stays for days and a holiday does not, so each column shows how large an error to believe."""
@@ -106,19 +133,21 @@ class _Fit:
     def _fit_levels(self, last: _Pass, crosses: bool) -> None:
         """A column starts from its last value if it persists, and else from its center."""
         width, known = self.followed.shape[1], self.dynamics.known.groups
-        by_level, by_shock = np.zeros((LEVELS, width)), np.zeros((width * crosses, width))
+        by_level, by_shock = np.zeros_like(self.dynamics.filter.by_level), np.zeros((width * crosses, width))
         shifts, errors = np.zeros_like(self.dynamics.shifts), np.empty_like(self.followed)
-        singles = LEVELS + 1 + len(by_shock)
+        each = np.eye(len(by_level))
+        changes = each[MEANS + 1 :: 2] - each[MEANS + 2 :: 2]  # The step that the column took a season ago.
         for index in range(width):
-            start = last.levels[:, LAST, index] * (persists := self.units.persists[index])
+            levels, start = last.levels[..., index], each[0] * self.units.persists[index]
+            moves = np.r_[each - start, [-start], changes]
             others = last.shocks[:, : len(by_shock)] * (np.arange(len(by_shock)) != index)
-            terms = np.c_[last.levels[..., index] - start[:, None], -start, others, self.terms]
-            target = last.errors[:, index] + last.outlook.level[:, index] - start
-            groups, robust = np.append(np.arange(singles), singles + known), not self.units.is_lumpy[index]
-            weights = select(terms, groups, target, last.outlook.scale[:, index], robust)
-            constant, own, leading, advance = np.split(weights, [1, LEVELS + 2, singles + 1])
-            by_level[:, index], by_shock[:, index], shifts[:, index] = own[:-1], leading, np.append(constant, advance)
-            by_level[LAST, index] += persists * (1 - own.sum())
+            terms = np.c_[levels @ moves.T, others, self.terms] * (not self.as_one)
+            target = last.errors[:, index] + last.outlook.level[:, index] - levels @ start
+            groups = np.append(np.arange(singles := len(moves) + len(by_shock)), singles + known)
+            weights = select(terms, groups, target, last.outlook.scale[:, index], not self.units.is_lumpy[index])
+            constant, own, leading, advance = np.split(weights, [1, 1 + len(moves), 1 + singles])
+            by_level[:, index], by_shock[:, index] = start + own @ moves, leading
+            shifts[:, index] = np.append(constant, advance)
             errors[:, index] = target - constant - terms @ weights[1:]
         spread = np.maximum(_typical(errors), 1e-6 * self.overall)
         first_doubt = ((self.overall / spread) ** 2 - 1).clip(0) * by_level.any(0)
@@ -143,13 +172,13 @@ class _Fit:
             fitted = rows @ weights
             return (observed / fitted + np.log(fitted)).mean(), ((fitted - observed) / fitted**2) @ rows / len(rows)
 
-        bounds = [(0.0, 1.0)] * 2 * SIZES + [(0.01, 2.0)]
+        bounds = [(0.0, 1.0 - self.as_one)] * SIZES + [(0.0, 1.0)] * SIZES + [(0.01, 2.0)]
         by_size = minimize(loss, np.full(len(bounds), 1 / len(bounds)), jac=True, bounds=bounds).x
         volatility, fixed = terms @ by_size, np.nanmean(sizes, 0).clip(1e-9)
         gains = np.nansum(sizes / fixed + np.log(fixed) - sizes / volatility - np.log(volatility), 0)
-        is_volatile = (gains > _MIN_OWN_GAIN) & (gains.clip(0).sum() > _MIN_GAIN + len(gains))
+        is_volatile = ((gains > 0) | self.as_one) & (gains.clip(0).sum() > _MIN_GAIN + len(gains))
         self._change(by_size=by_size, is_volatile=is_volatile)
-        if not self.dynamics.gains[1:].any():
+        if not (self.as_one or self.dynamics.gains[1:].any()):
             ratios = sizes / np.where(is_volatile, volatility, fixed)
             ones, groups = np.ones(len(ratios)), self.dynamics.known.groups
             found = np.stack([select(self.terms, groups, each, ones, False) for each in ratios.T], 1)

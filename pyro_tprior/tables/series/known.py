@@ -9,7 +9,7 @@ from .series import DAY, WEEK, spacing
 
 _YEAR = 365.2425 * DAY
 _PLAIN_PERIODS = (4, 5, 7, 12, 24, 168)  # In rows, where the times are plain numbers.
-_MAX_WAVES, _YEAR_WAVES, _MIN_CYCLES = 84, 6, 3
+_MAX_WAVES, _YEAR_WAVES, _MIN_CYCLES, _MAX_SEASON = 84, 6, 3, 2016
 _MAX_LEVELS, _MAX_INPUT_TERMS, _INPUT_REACH, _INPUT_RATE = 24, 100, 20.0, 0.13
 
 
@@ -24,12 +24,11 @@ class Known:
     @classmethod
     def candidates(cls, rows: Dataset, clock: np.ndarray, is_date: bool) -> "Known":
         step, rhythms = spacing(clock), []
-        for period in (DAY, WEEK, _YEAR) if is_date else step * np.array(_PLAIN_PERIODS):
-            if _MIN_CYCLES * period <= clock[-1] - clock[0]:
-                most = min(_YEAR_WAVES if period == _YEAR else _MAX_WAVES, int(period / step / 2 + 0.1))
-                # A long rhythm comes in bands, so that a smooth one does not pay for every ripple.
-                bands = np.split(np.arange(1, most + 1) / period, [2, 6] if period == _YEAR else [6, 24])
-                rhythms += [band.tolist() for band in bands if len(band)]
+        for period in periods(clock, is_date):
+            most = min(_YEAR_WAVES if period == _YEAR else _MAX_WAVES, int(period / step / 2 + 0.1))
+            # A long rhythm comes in bands, so that a smooth one does not pay for every ripple.
+            bands = np.split(np.arange(1, most + 1) / period, [2, 6] if period == _YEAR else [6, 24])
+            rhythms += [band.tolist() for band in bands if len(band)]
         numbers, levels = [], []
         for index in rows.inputs:
             cells = (cells := rows.values[:, index])[~np.isnan(cells)]
@@ -57,3 +56,17 @@ class Known:
         last = np.concatenate([now[:1], now[:-1]])
         recent = now[:1] + lfilter([_INPUT_RATE], [1, _INPUT_RATE - 1], last - now[:1], 0) if inputs else last
         return np.concatenate([*(wave(each) for each in angles for wave in (np.sin, np.cos)), now, last, recent], 1)
+
+
+def periods(clock: np.ndarray, is_date: bool) -> list[float]:
+    """Those that a rhythm may have, and that the series has gone through a few times."""
+    usual = (DAY, WEEK, _YEAR) if is_date else spacing(clock) * np.array(_PLAIN_PERIODS)
+    return [period for period in usual if _MIN_CYCLES * period <= clock[-1] - clock[0]]
+
+
+def seasons(clock: np.ndarray, is_date: bool) -> list[int]:
+    """The usual number of rows in each period. The same day of last year is no guide, as its weekday was another."""
+    step = spacing(clock)
+    steady = (period for period in periods(clock, is_date) if period != _YEAR or step >= WEEK)
+    counts = (int(np.median(np.arange(len(clock)) - clock.searchsorted(clock - each - step / 2))) for each in steady)
+    return sorted({count for count in counts if 2 < count <= _MAX_SEASON})

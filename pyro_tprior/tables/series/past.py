@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -91,6 +92,10 @@ class Past:
         """Blocks of rows with their errors' covariances, or nothing if the run follows no correlations."""
         if self.dynamics.correlations:
             yield from self.dynamics.correlations.run(self.shocks.clip(-MAX_SHOCK, MAX_SHOCK))
+
+    @cached_property
+    def last_covariance(self) -> np.ndarray | None:
+        return next(self.gap_covariances(np.array([len(self.values) - 1]), blank=True))[1]
 
     def gap_covariances(self, wanted: np.ndarray, blank: bool) -> Iterator[tuple[int, np.ndarray | None]]:
         """For each `wanted` row, the covariance of its gaps' errors or, if it is taken as `blank`, of them all."""

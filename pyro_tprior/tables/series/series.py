@@ -1,11 +1,13 @@
 """A table's rows in the order of their times."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ...data import Dataset
-from ...data.times import Times, read_times
+
+if TYPE_CHECKING:
+    from ...data.times import Times
 
 DAY, WEEK = 86_400.0, 604_800.0
 MIN_HISTORY = 10
@@ -14,10 +16,12 @@ MIN_HISTORY = 10
 class Series(NamedTuple):
     rows: Dataset  # From the earliest to the latest.
     order: np.ndarray  # Where each of them stood.
-    times: Times  # In the order in which they stood.
+    times: "Times"  # In the order in which they stood.
 
     @classmethod
     def of(cls, data: Dataset, time: str, least: int = MIN_HISTORY) -> "Series":
+        from ...data.times import read_times
+
         times = read_times(data, time)
         order = times.instants.argsort(kind="stable")
         for place in np.flatnonzero(np.diff(times.instants[order]) == 0)[:1]:

@@ -72,4 +72,4 @@ def _facts(cells: np.ndarray) -> tuple[float, ...]:
 
 
 def _visits(flags: np.ndarray) -> int:
-    return np.count_nonzero(np.diff(flags.astype(int), prepend=0) > 0)
+    return int((np.diff(flags.astype(int), prepend=0) > 0).sum())
