@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import special, stats
 
+from pyro_tprior.tables.kinds import Column, Number
 from pyro_tprior.tables.kinds.margin import MarginFit, decimals_of
 from pyro_tprior.tables.kinds.scores import ScoreMap
 from pyro_tprior.tables.kinds.tails import pool
@@ -212,3 +213,37 @@ def test_tight_clusters_keep_their_gaps(seed):
     centres = rng.uniform(47, 54, 12)
     samples = draw(fitted((rng.choice(centres, 1200) + rng.normal(0, 0.05, 1200)).round(5)), 10_000)
     assert (np.abs(samples[:, None] - centres).min(1) < 0.2).mean() > 0.97
+
+
+@pytest.mark.parametrize(("step", "start", "unit"), [(500, 0, 1), (0.25, 0, 0.01), (1, 0.99, 0.01), (7, 4, 1)])
+def test_steps_are_kept_and_all_values_share_one_distribution(step, start, unit):
+    counts = np.random.default_rng(0).lognormal(3, 0.4, 1000).round()
+    values = (start + step * counts).round(2)
+    steps = (draw(fitted(values)) - start) / step
+    np.testing.assert_allclose(steps, steps.round(), atol=1e-9)
+    np.testing.assert_allclose(np.quantile(steps, [0.1, 0.5, 0.9]), np.quantile(counts, [0.1, 0.5, 0.9]), atol=1.01)
+
+    kind = Number(Number.fit([Column(values, np.arange(1000), 0, None)]))
+    every = torch.from_numpy(np.arange(0, 150 * step, unit).round(2))[None]
+    score, log_jacobian, below, above = kind.encode(every)
+    density = ((score + above).sigmoid() - (score - below).sigmoid()) / (below + above)
+    masses = (density * (log_jacobian + kind.log_units(every)).exp())[0].numpy()
+    is_on = np.isin(every[0], (start + step * np.arange(150)).round(2))
+    assert masses[is_on].sum() == pytest.approx(1, abs=2e-3) and 0 < masses[~is_on].sum() < 2e-4
+    assert (kind.least_surprise(every)[0, ~is_on] > 9).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_crowded_bounds_are_kept_without_a_heap_on_them(seed):
+    rng = np.random.default_rng(seed)
+    for values, bound in (rng.beta(5, 1, 500), 1), ((100 * rng.beta(8, 1.2, 500)).round(2), 100):
+        for side in 1, -1:
+            new = side * draw(fitted(side * values))
+            assert new.max() <= bound and (new == bound).mean() < 1e-3
+            assert np.quantile(new, 0.99) == pytest.approx(np.quantile(values, 0.99), rel=0.01)
+
+
+def test_a_heavy_tail_that_ends_near_a_round_number_is_not_bounded():
+    for seed in range(30):
+        values = stats.pareto(2).rvs(1000, np.random.default_rng(seed))
+        assert saved(values * 99 / values.max()).high is None

@@ -30,16 +30,17 @@ class Body:
         values: The rows' values, rising.
         units: The unit of each row.
         step: What the values are rounded to, or 0.
+        origin: Where those steps start.
         copies: How many times a unit repeats a value, on average. Copies add no evidence.
     """
 
-    def __init__(self, values: np.ndarray, units: np.ndarray, step: float, copies: float) -> None:
+    def __init__(self, values: np.ndarray, units: np.ndarray, step: float, origin: float, copies: float) -> None:
         self.rows, self.copies = len(values), copies
         if values[0] == values[-1]:  # One rare value leaves only its order of magnitude.
             size = np.copysign(_power_of_two(np.abs(values[:1]) + (values[0] == 0)), values[0])
             values, units = np.sort(size * [0.5, 2]), np.arange(2)
         levels, counts = np.unique(values, return_counts=True)
-        cuts, ranks = _cuts(levels, step), counts.cumsum()[:-1]
+        cuts, ranks = _cuts(levels, step, origin), counts.cumsum()[:-1]
         middle = np.abs(ranks - len(values) / 2).argmin()
         spread = float(_power_of_two(np.median(np.abs(levels - cuts[middle]))))
         low, high = shared_range(values, units)
@@ -74,11 +75,11 @@ def _power_of_two(sizes: np.ndarray | np.floating) -> np.ndarray:
     return 2.0 ** np.round(np.log2(sizes))
 
 
-def _cuts(levels: np.ndarray, step: float) -> np.ndarray:
+def _cuts(levels: np.ndarray, step: float, origin: float) -> np.ndarray:
     """A round number near the middle of each gap between levels."""
     grid = _power_of_two(np.diff(levels) / 4)
     cuts = np.round((levels[:-1] / 2 + levels[1:] / 2) / grid) * grid
-    return (np.floor(cuts / step) + 0.5) * step if step else cuts
+    return origin + (np.floor((cuts - origin) / step) + 0.5) * step if step else cuts
 
 
 def _spread_ties(levels: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:

@@ -48,6 +48,8 @@ class Number(Kind):
         lower, middle, upper, log_jacobian = self.scores.encode(values)
         # A fraction has been scored as the nearest whole number.
         log_jacobian = log_jacobian - _IMPOSSIBLE_SURPRISE * self._is_fraction(values)
+        if self.scores.has_multiples:  # The values between two steps share one small chance.
+            log_jacobian -= (_IMPOSSIBLE_SURPRISE + self.scores.multiple.log()) * self._is_off_step(values)
         return Encoded(middle, log_jacobian, *((middle - lower, upper - middle) if self.scores.has_intervals else ()))
 
     def decode(self, cells: Tensor, drawn: bool, named: bool) -> Tensor:
@@ -90,6 +92,8 @@ class Number(Kind):
         impossible = (
             self._is_fraction(values) | (values < self.scores.low - slack) | (values > self.scores.high + slack)
         )
+        if self.scores.has_multiples:
+            impossible |= self._is_off_step(values)
         for row, cells, margin in zip(impossible, values, self.margins):
             if margin.closed:
                 row |= ~cells[:, None].isclose(cells.new_tensor(margin.spikes), ROUNDING, 0).any(1)
@@ -103,6 +107,10 @@ class Number(Kind):
         """Whether each value has a fraction, in a column of whole numbers."""
         is_whole = self.scores.is_rounded & (self.scores.per_unit == 1)
         return is_whole & ((values - values.round()).abs() > ROUNDING * values.abs().clamp(min=1))
+
+    def _is_off_step(self, values: Tensor) -> Tensor:
+        distance = (values - self.scores.round(values)).abs()
+        return (self.scores.multiple > 1) & (distance * self.scores.per_unit > 0.5)
 
     @cached_property
     def _uncalibrated(self) -> ScoreMap:

@@ -51,10 +51,14 @@ class ScoreMap:
                 0 if each.decimals is None else 10.0**each.decimals,
                 -_LARGEST if each.low is None else each.low,
                 _LARGEST if each.high is None else each.high,
+                each.multiple,
+                each.remainder,
             )
             for each in margins
         ]
-        self.center, self.spread, per_unit, self.low, self.high = torch.from_numpy(np.array(facts).T[..., None])
+        columns = torch.from_numpy(np.array(facts).T[..., None])
+        self.center, self.spread, per_unit, self.low, self.high, self.multiple, self.remainder = columns
+        self.has_multiples = any(each.multiple > 1 for each in margins)
         # Past these scores, a value would grow as an exponential of an exponential.
         ends = torch.tensor([[len(_FAR) - 1, len(_FAR) + len(each.edges)] for each in margins], device="cpu")
         self.fitted_range = self.scores.gather(1, ends).chunk(2, 1)
@@ -63,14 +67,14 @@ class ScoreMap:
         self.has_intervals = any(each.decimals is not None or each.spikes for each in margins)
 
     def encode(self, values: Tensor) -> Intervals:
-        values = self._round(values.nan_to_num(0.0).contiguous())
+        values = self.round(values.nan_to_num(0.0).contiguous())
         warped = self._warp(values)
         middle, segment, slope = _interpolate(warped, self.edges, self.scores)
         log_cosh = warped.abs() + torch.log1p(torch.exp(-2 * warped.abs())) - math.log(2)
         log_jacobian = (slope / self.spread).log() - log_cosh
         if not self.has_intervals:
             return Intervals(middle, middle, middle, log_jacobian)
-        half, is_spike = self.is_rounded / self.per_unit / 2, ~self.spikes.gather(1, segment).isnan()
+        half, is_spike = self.is_rounded * self.multiple / self.per_unit / 2, ~self.spikes.gather(1, segment).isnan()
         lower, upper = (
             torch.where(
                 is_spike,
@@ -82,20 +86,25 @@ class ScoreMap:
         is_wide = upper - lower > _NARROW
         per_unit = torch.where(is_spike, 1.0, self.per_unit)
         halfway = (lower.sigmoid() + upper.sigmoid()).log() - ((-lower).sigmoid() + (-upper).sigmoid()).log()
+        log_jacobian = log_jacobian + self.multiple.log()
         return Intervals(lower, halfway, upper, torch.where(is_wide, ((upper - lower) * per_unit).log(), log_jacobian))
 
     def is_spike(self, values: Tensor) -> Tensor:
-        warped = self._warp(self._round(values.nan_to_num(0.0).contiguous()))
+        warped = self._warp(self.round(values.nan_to_num(0.0).contiguous()))
         return ~self.spikes.gather(1, _interpolate(warped, self.edges, self.scores)[1]).isnan()
 
     def decode(self, scores: Tensor) -> Tensor:
         warped, segment, _ = _interpolate(scores.contiguous(), self.scores, self.edges)
-        values = self._round((self.center + self.spread * warped.sinh()).clamp(self.low, self.high))
+        values = self.round((self.center + self.spread * warped.sinh()).clamp(self.low, self.high))
         snapped = self.snapped.gather(1, segment)
         return torch.where(snapped.isnan(), values, snapped) + 0.0  # Adding zero clears the sign of −0.
 
-    def _round(self, values: Tensor) -> Tensor:
-        rounded = (values * self.per_unit).round() / self.per_unit
+    def round(self, values: Tensor) -> Tensor:
+        """The nearest values that each column's decimals and steps allow."""
+        whole = values * self.per_unit
+        if self.has_multiples:
+            whole = ((whole - self.remainder) / self.multiple).round() * self.multiple + self.remainder
+        rounded = whole.round() / self.per_unit
         return torch.where(self.is_rounded & (values.abs() < 2**53), rounded, values)
 
     def _warp(self, values: Tensor) -> Tensor:
