@@ -3,6 +3,7 @@
 Importing this module needs none of them. If one that replaying needs is gone, `missing` says so and steps run plainly.
 """
 
+import ctypes
 import logging
 import math
 import pkgutil
@@ -419,6 +420,25 @@ def onednn_linear() -> Callable[[Tensor, Tensor, Tensor | None], Tensor] | None:
     except AttributeError:
         return None
     return lambda x, weight, bias: linear(x, weight, bias, "none", [], "")
+
+
+@contextmanager
+def mkl_threads(count: int) -> Iterator[None]:
+    """Limit MKL's threads for this thread. After `torch.set_num_threads`, MKL no longer follows OpenMP's limit."""
+    before = _set_mkl_threads()(count)
+    try:
+        yield
+    finally:
+        _set_mkl_threads()(before)
+
+
+@cache
+def _set_mkl_threads() -> Callable[[int], int]:
+    """MKL's own setter, which gives the former count. threadpoolctl cannot find the MKL inside torch."""
+    try:
+        return ctypes.CDLL(torch._C.__file__).MKL_Set_Num_Threads_Local
+    except (OSError, AttributeError):
+        return int
 
 
 def fused_adam(members: Sequence[tuple], options: dict[str, Any], divisor: Tensor | None = None) -> None:

@@ -62,10 +62,11 @@ class ColumnEncoder(nn.Module):
         self.reader, self.dim = _CellReader(numbers, class_counts), dim
         self.network = _WithSkip([self.reader.width, *hidden, outputs + 1], bias)
         self.scales = min(dim, outputs - dim)
+        self.others = outputs - dim - self.scales
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = self.network(self.reader(x))
-        loc, raw_scale, rest, gain = outputs.tensor_split([self.dim, self.dim + self.scales, -1], -1)
+        loc, raw_scale, rest, gain = outputs.split([self.dim, self.scales, self.others, 1], -1)
         gain = gain.clamp(-_LOG_GAIN_MAX, _LOG_GAIN_MAX).exp()
         scale = softplus((raw_scale - 1).clamp(min=_LOG_SCALE_MIN)) * gain
         # Families take the softplus of their scales, so this is its inverse.

@@ -8,6 +8,8 @@ from functools import cache
 import torch
 from threadpoolctl import ThreadpoolController
 
+from .._internals import mkl_threads
+
 
 def choose_device(name: str) -> torch.device:
     if name == "cpu":
@@ -36,7 +38,7 @@ def _gpu() -> torch.device:
 def threads(count: int) -> Iterator[None]:
     """Limit torch's threads for the calling thread alone, where `torch.set_num_threads` would for the process."""
     torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the limit.
-    with _pools().limit(limits=count, user_api="openmp"):
+    with _pools().limit(limits=count, user_api="openmp"), mkl_threads(count):
         yield
 
 

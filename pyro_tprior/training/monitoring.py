@@ -2,12 +2,14 @@
 
 import math
 import statistics
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pyro
 import torch
 
+from ..compiled import fast_products
 from ..distributions.noise import seed_noise
 from ..families import Mixture, StudentTFamily
 from ..memory import rows_answered_at_once, rows_at_once
@@ -61,7 +63,8 @@ def _loss(vae: VAE, config: Config, rows: Rows, validation_rows: np.ndarray, ran
     repeats = draws if config.links else 1  # Each draw then needs an order of its own.
     elbo = ELBOS[config.elbo](draws // repeats, rows.device)
     seed_noise(rows.device, config.seed, ranks.rank)
-    with pyro.validation_enabled(False), publishing_once():
+    quickly = fast_products() if config.links and rows.device.type == "cpu" else nullcontext()
+    with pyro.validation_enabled(False), publishing_once(), quickly:
         for index in own.split(rows_answered_at_once(vae, draws)) if len(own) else ():
             elbo.differentiable_loss(
                 vae.model, vae.guide, vae.argument(vae.exercise(rows.take(index).repeated(repeats)))

@@ -91,11 +91,12 @@ def _muon(weight: Tensor, grad: Tensor, momentum: Tensor, options: dict[str, Any
     torch's own Muon works in bfloat16 with a Python rate, which a recorded step could not follow.
     """
     step = grad.lerp(momentum.lerp_(grad, 1 - _MOMENTUM), _MOMENTUM)
-    step = step.t() if (is_tall := step.size(0) > step.size(1)) else step
+    step = step.t().contiguous() if (is_tall := step.size(0) > step.size(1)) else step
     step, (first, third, fifth) = step / (step.norm() + 1e-9), _QUINTIC
+    identity = torch.eye(len(step), dtype=step.dtype, device=step.device)
     for _ in range(_ITERATIONS):
         square = step @ step.t()
-        step = first * step + (third * square + fifth * (square @ square)) @ step
+        step = (first * identity + (third * identity + fifth * square) @ square) @ step
     rate = options["lr"].to(weight.dtype)
     weight.mul_(1 - rate * options["weight_decay"])
-    weight.sub_((step.t() if is_tall else step) * (rate * 0.2 * max(step.shape) ** 0.5))
+    weight.sub_((step.t().contiguous() if is_tall else step) * (rate * 0.2 * max(step.shape) ** 0.5))

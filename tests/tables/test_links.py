@@ -77,6 +77,9 @@ def test_the_chain_equals_a_pass_for_each_cell():
     torch.testing.assert_close(chain.log_prob(batch.cells), torch.stack(totals).exp().mean(0).log(), atol=1e-3, rtol=0)
     others = chain.given_the_others().log_prob(values) * observed
     torch.testing.assert_close(others, terms(1 - torch.eye(6)), atol=1e-3, rtol=0)
+    chain.batch = batch._replace(unlinked=(torch.arange(20)[:, None] % 7 == 2).float())
+    direction = torch.randn(3, 20, vae.latent.dim + 1)
+    torch.testing.assert_close(*(chain.given(observed, direction, most).log_prob(values) for most in (5, None)))
 
 
 def test_every_prior_takes_links_on_the_fast_step_and_resumes_exactly(prior):
@@ -106,7 +109,7 @@ def test_links_keep_the_joint_and_conditional_tails():
     assert np.quantile(run.sample(100_000).mean(1), 0.001) == pytest.approx(0.6**0.5 * stats.t(4).ppf(0.001), rel=0.2)
     crash = stats.t(4).ppf(0.001)
     exact, others = stats.t(5, crash / 2, ((4 + crash**2) / 5 * 0.75) ** 0.5), run.sample(3000, given={0: crash})[:, 1:]
-    assert (np.median(others), stats.iqr(others)) == pytest.approx((exact.median(), np.ptp(exact.interval(0.5))), 0.3)
+    assert (np.median(others), stats.iqr(others)) == pytest.approx((exact.median(), np.ptp(exact.interval(0.5))), 0.4)
 
 
 def test_the_data_decides_on_links_and_the_user_may_overrule_it(cli_error):

@@ -1,10 +1,12 @@
 """The choice of a GPU, with torch's answers about it made up."""
 
+import sys
+
 import pytest
 import torch
 
 import pyro_tprior as tp
-from pyro_tprior.training.devices import choose_device
+from pyro_tprior.training.devices import choose_device, threads
 
 
 def no_kernel(*args, **kwargs):
@@ -20,6 +22,18 @@ def test_auto_leaves_a_gpu_that_cannot_serve_and_cuda_says_why(ranks, cause, mon
     assert choose_device("auto").type == "cpu"
     with pytest.raises(ValueError, match=cause):
         choose_device("cuda")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not torch.backends.mkl.is_available(), reason="needs MKL's setter")
+def test_the_limit_on_threads_holds_for_mkl_too_and_is_lifted():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with threads(1):
+            assert "mkl_get_max_threads() : 1" in torch.__config__.parallel_info()
+        assert "mkl_get_max_threads() : 2" in torch.__config__.parallel_info()
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_the_first_weights_do_not_depend_on_torchs_default_device(rows):

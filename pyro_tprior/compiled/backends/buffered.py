@@ -14,6 +14,7 @@ from ..trace.graph import Graph, Layout, Node, substitute
 from ..trace.simplify import is_view, owner, written
 from . import ufuncs
 from .calls import Call, copy_results, run
+from .composites import composite_calls
 from .emit import binding
 from .matmul import is_large_product, product_into
 
@@ -55,11 +56,13 @@ class Buffered:
             buffers = [(part.args[1], self._allocate(part)) for part in self._parts[node]]
             self._values |= {part: buffer for part, (_, buffer) in zip(self._parts[node], buffers)}
             self._values[node] = None
-            self._calls.append((copy_results, (partial(internals.unwrapped(node.op), *args, **kwargs), buffers)))
+            own: Call = copy_results, (partial(internals.unwrapped(node.op), *args, **kwargs), buffers)
+            self._calls += composite_calls(node, [buffer for _, buffer in buffers], args) or [own]
         else:
             target = written(node)
             out = self._values[node] = self._bound(target) if target else self._allocate(node)
-            self._calls += [] if "empty" in _name(node) else [_call(node, out, args, kwargs)]
+            if "empty" not in _name(node):
+                self._calls += composite_calls(node, [out], args) or [_call(node, out, args, kwargs)]
 
     def _allocate(self, node: Node) -> Tensor:
         assert node.layout is not None

@@ -28,13 +28,15 @@ def numpy_call(name: str, out: Tensor, args: tuple, kwargs: dict[str, Any]) -> C
     if not {out.dtype, *(each.dtype for each in args if isinstance(each, Tensor))} <= _DTYPES:
         return None
     if name in ("clone", "_to_copy", "copy"):
-        return np.copyto, (_array(out), _array(args[name == "copy"]), "unsafe")
+        return np.copyto, (array(out), array(args[name == "copy"]), "unsafe")
     if kwargs:
         return None
     if name == "index_select" and args[2].dim() == 1 and out.dim():
-        return _array(args[0]).take, (_array(args[2]), args[1], _array(out))
+        return array(args[0]).take, (array(args[2]), args[1], array(out))
     if name == "pow" and not isinstance(args[1], Tensor) and args[1] == 2:
         name, args = "mul", (args[0], args[0])
+    if name == "rsub" and len(args) == 2:
+        name, args = "sub", args[::-1]
     return _elementwise(name, out, args) if name in _UFUNCS else None
 
 
@@ -48,8 +50,8 @@ def _elementwise(name: str, out: Tensor, args: tuple) -> Call | None:
     if name in _PARALLEL and out.numel() >= _PARALLEL_MIN and torch.get_num_threads() > 1:
         return None
     operands = (each if isinstance(each, Tensor) else torch.tensor(each, dtype=dtype, device="cpu") for each in args)
-    return _UFUNCS[name], (*map(_array, operands), _array(out))
+    return _UFUNCS[name], (*map(array, operands), array(out))
 
 
-def _array(tensor: Tensor) -> np.ndarray:
+def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().numpy()

@@ -167,12 +167,12 @@ def _operand_that_is_the_result(node: Node) -> Node | None:
     elif node.op in _NEUTRAL and not node.kwargs:
         neutral, commutes = _NEUTRAL[node.op]
         pairs = [node.args, node.args[::-1]] if commutes else [node.args]
-        candidates = [kept for kept, other in pairs if _is_filled_with(other, neutral)]
+        candidates = [kept for kept, other in pairs if is_filled_with(other, neutral)]
     usable = (each for each in candidates if isinstance(each, Node) and not each.mutable)
     return next((each for each in usable if node.layout and node.layout.matches(each.layout)), None)
 
 
-def _is_filled_with(operand: Any, number: int) -> bool:
+def is_filled_with(operand: Any, number: int) -> bool:
     if not isinstance(operand, Node):
         return operand == number
     return operand.constant and operand.value is not None and bool((operand.value == number).all())

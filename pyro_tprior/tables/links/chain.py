@@ -61,17 +61,23 @@ class Chain(dist.TorchDistribution):
         others = ~torch.eye(len(vectors), dtype=torch.bool, device=vectors.device)
         return self._each_given(self.batch.cells, reading, vectors.sum(0) - vectors, others)
 
-    def given(self, shown: Tensor | None = None, direction: Tensor | None = None) -> Cells:
+    def given(self, shown: Tensor | None = None, direction: Tensor | None = None, most: int | None = None) -> Cells:
         """Each cell's distribution given the `shown` cells, or all that are observed.
 
-        With z's `direction`, the batch's unlinked rows are given that instead, beside their inputs.
+        With z's `direction`, the batch's unlinked rows are given that instead, beside their inputs. Knowing that
+        there are at `most` so many saves running z's network on the others.
         """
         decoder, reading = self.decoder, self.decoder.read(self.batch)
         shown = reading.known if shown is None else shown
         hidden = self._like_size(decoder(decoder.total(reading, shown)))
         if direction is not None and self.batch.unlinked is not None:
             kept = hidden if self.likelihood.has_inputs else hidden * (1 - self.batch.unlinked)
-            hidden = kept + self.batch.unlinked * decoder.from_z(direction)
+            if most is None or most >= self.batch.size:
+                hidden = kept + self.batch.unlinked * decoder.from_z(direction)
+            else:
+                unlinked, rows = self.batch.unlinked[:, 0].topk(most, sorted=False)
+                added = unlinked[:, None] * decoder.from_z(direction.index_select(-2, rows))
+                hidden = kept.expand(*added.shape[:-2], -1, -1).index_add(-2, rows, added)
         line = decoder.line(self._y(self.batch.cells), shown[:, : decoder.numbers])
         return self._cells(*decoder.outputs(hidden), line)
 

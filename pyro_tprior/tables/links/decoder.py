@@ -90,7 +90,7 @@ class LinkedDecoder(nn.Module):
 
     def outputs(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """The numbers' outputs, shaped (outputs, modes, ..., numbers), and all the logits."""
-        numbers, logits = self.head(hidden).tensor_split([OUTPUTS * MODES * self.numbers], -1)
+        numbers, logits = self.head(hidden).split([OUTPUTS * MODES * self.numbers, sum(self.class_counts)], -1)
         return numbers.unflatten(-1, (OUTPUTS, MODES, self.numbers)).movedim((-3, -2), (0, 1)).contiguous(), logits
 
     def own_outputs(self, hidden: Tensor, first: int = 0) -> tuple[Tensor, list[Tensor]]:

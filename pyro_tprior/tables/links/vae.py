@@ -1,5 +1,7 @@
 """The Pyro model and guide of a table with links."""
 
+import math
+
 import pyro
 import torch
 from pyro import poutine
@@ -47,7 +49,8 @@ class LinkedVAE(TableVAE):
             if batch.shown is None or batch.unlinked is None:
                 pyro.sample("x", chain, obs=batch.cells)
                 return
-            cells, observed = chain.given(batch.shown, direction), self.scored(batch.cells).to(size.dtype)
+            most = _most_unlinked(batch.size) if self.training else None
+            cells, observed = chain.given(batch.shown, direction, most), self.scored(batch.cells).to(size.dtype)
             with poutine.scale(scale=_gain(observed, batch.shown, batch.unlinked)):
                 pyro.sample("x", cells.mask(observed > batch.shown).to_event(1), obs=batch.cells.nan_to_num(0.0))
 
@@ -91,6 +94,11 @@ class LinkedVAE(TableVAE):
 
     def _inputs(self, batch: Batch) -> Tensor:
         return (self.likelihood.is_input & ~batch.cells.isnan()).to(batch.cells.dtype)
+
+
+def _most_unlinked(rows: int) -> int:
+    """A count that a training batch's unlinked rows exceed less than once in a billion steps."""
+    return math.ceil(_UNLINKED_SHARE * rows + 6 * math.sqrt(_UNLINKED_SHARE * rows)) + 3
 
 
 def _gain(observed: Tensor, shown: Tensor, unlinked: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Graphs that run in NumPy on fixed memory, against plain torch."""
 
+import math
 import random
 
 import pytest
@@ -40,12 +41,36 @@ OPERATIONS = [
     lambda a, b: torch.ops.aten.slice_backward(a[1:], a.shape, 0, 1, len(a), 1),
     lambda a, b: _written_through_a_view(a + 1, b),
 ]
+# These have quicker forms of their own, and meet infinities and NaN too.
+COMPOSITES = [
+    lambda x: torch.where(x[0] > 0, x, 0),
+    lambda x: torch.where(x > 0, x[0, 0, 0], 0),
+    lambda x: torch.where(x > 0, x, 1),
+    lambda x: x.logsumexp(0),
+    lambda x: x.logsumexp(0, keepdim=True),
+    lambda x: functional.softplus(x[..., :4], 2, 5),
+    lambda x: functional.layer_norm(x, (7,)),
+    lambda x: torch.cat(torch.native_layer_norm(1e-3 * x[:, 2:], (7,), None, None, 1e-5), -1),
+    lambda x: torch.ops.aten.slice_backward(x, (3, 9, 7), -2, 1, 2**63 - 1, 2),
+    lambda x: 2 - x,
+]
 
 
 def _written_through_a_view(a, b):
     row = a[0]
     a.add_(b)
     return row * a
+
+
+@pytest.mark.parametrize("operation", COMPOSITES)
+def test_composites(operation):
+    x = 30 * torch.randn(3, 4, 7)
+    x[:, 1, 0], x[0, 1, 1], x[1, 1, 2], x[2, 1, 3] = -math.inf, math.inf, math.nan, -math.inf
+    x[:, 2] = 5.0
+    result = torch.empty_like(expected := operation(x))
+    graph = record(lambda given: [result.copy_(operation(*given)), 0.0][1], [torch.randn_like(x)], [], False).graph
+    replay.on_cpu(simplified(graph, folds=True))([x])
+    torch.testing.assert_close(result, expected, rtol=1e-5, atol=1e-5, equal_nan=True)
 
 
 @pytest.mark.parametrize("seed", range(40))
