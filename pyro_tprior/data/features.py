@@ -212,25 +212,28 @@ def _kinds(table: Table, declared: Mapping[str, str], categories: bool) -> dict[
         rows = np.linspace(0, top - 1, min(top, max(_GLANCE_MIN_ROWS, _GLANCE_CELLS // len(text)))).astype(int)
         plain = contents.plainly_numeric([first_batch(columns[name]) for name in text], rows)
         settled |= {name: "number" for name, is_plain in zip(text, plain) if is_plain}
-    kinds = {name: settled.get(name) or _infer(columns[name], categories) for name in table.names}
+    kinds = {name: settled.get(name) or _infer(name, columns[name], categories) for name in table.names}
     for place, name in enumerate(table.names):
         if declared.get(name) in _NUMERIC and contents.is_text(table.columns[place]):
             kinds[name] = "amount"
     return kinds
 
 
-def _infer(column: pa.ChunkedArray, categories: bool) -> str:
+def _infer(name: str, column: pa.ChunkedArray, categories: bool) -> str:
     if contents.is_text(column):
         column = _sample(column)
     if categories and (contents.is_truth(column) or (pa.types.is_dictionary(column.type) and can_have_levels(column))):
         return "category"
+    if dates.is_date(column):
+        return "date"
     if not contents.is_text(column):
-        return "number" if contents.is_numeric(column) else "date" if dates.is_date(column) else "text"
-    if categories and contents.is_few_ranges(column):
-        return "date" if dates.is_date(column) else "text"
-    if contents.is_numeric(column) or amounts.are_amounts(column):
-        return "code" if contents.is_code(column) else "amount"
-    return "date" if dates.is_date(column) else "text"
+        return "number" if contents.is_numeric(column) else "text"
+    if contents.is_code(column):
+        return "code"
+    has_letters = categories and identifiers.is_code_name(name) and contents.count(contents.tidy(column), r".*[a-z].*")
+    if has_letters or (categories and contents.is_few_ranges(column)):
+        return "text"
+    return "amount" if contents.is_numeric(column) or amounts.are_amounts(column) else "text"
 
 
 def _read_dates(table: Table, place: int, is_declared: bool, written: dict[str, _Written]) -> str:
@@ -251,17 +254,18 @@ def _read_dates(table: Table, place: int, is_declared: bool, written: dict[str, 
 
 def _code_kind(table: Table, place: int, kind: str) -> str:
     """A code is an id if few rows hold each value, and otherwise a category. Other text stays text."""
-    column, is_named = table.columns[place], identifiers.is_code_name(table.names[place])
-    if kind == "text" and not (contents.is_text(column) and (is_named or _looks_like_codes(column))):
-        return kind
+    column, name = table.columns[place], table.names[place]
+    if kind == "text":
+        some = id_shapes.distinct(first_batch(column))[0] if contents.is_text(column) else []
+        # Under a name such as "customer" or "country_code", words are names and not codes.
+        token = r"\S+" if name.lower().endswith("id") else r"\S*\s?\S*\d\S*\s?\S*"
+        is_named = len(some) and identifiers.is_code_name(name) and 2 * contents.count(some, token) > len(some)
+        if not (is_named or (len(some) and id_shapes.look_like_codes(some))):
+            return kind
     _, counts = id_shapes.distinct(column)
-    if len(counts) > _MAX_INFERRED_LEVELS or (len(counts) and identifiers.are_ids(counts)):
+    if len(counts) > _MAX_INFERRED_LEVELS or identifiers.are_ids(name, counts):
         return "id"
     return "text" if kind == "text" else "category"
-
-
-def _looks_like_codes(column: pa.ChunkedArray) -> bool:
-    return can_have_levels(column) and id_shapes.look_like_codes(id_shapes.distinct(first_batch(column))[0])
 
 
 def _ids(table: Table, kinds: Mapping[str, str]) -> dict[str, Any]:

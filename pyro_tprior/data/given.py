@@ -91,7 +91,7 @@ def _range(schema: Schema, name: str, ends: tuple) -> tuple[float, float]:
     def limit(end: Any, side: int) -> float:
         outward = (-math.inf, math.inf)[side]
         if isinstance(end, Excluded):
-            return math.nextafter(_span(schema, name, end.value)[1 - side], -outward)
+            return _span(schema, name, end.value, -1 if side else 1)[1 - side]
         return outward if end is None or (isinstance(end, Real) and end == outward) else _span(schema, name, end)[side]
 
     if (low := limit(ends[0], 0)) > (high := limit(ends[1], 1)):
@@ -109,13 +109,16 @@ def _level(name: str, value: Any, levels: list[str], may_be_new: bool) -> float:
     return code
 
 
-def _span(schema: Schema, name: str, value: Any) -> tuple[float, float]:
-    """The lowest and the highest number that a value stands for. They differ for a day in a column of times."""
+def _span(schema: Schema, name: str, value: Any, later: int = 0) -> tuple[float, float]:
+    """The lowest and the highest number that a value stands for. They differ for a day in a column of times.
+
+    A `later` of 1 or −1 gives the next ones up or down.
+    """
     facts = schema.types.get(name, {})
     if "date" in facts:
         from .io import date_steps
 
-        return date_steps.read_one(value, facts["date"], name)
+        return date_steps.read_one(value, facts["date"], name, later)
     number = math.nan
     with suppress(TypeError, ValueError):
         number = float(value)
@@ -126,4 +129,4 @@ def _span(schema: Schema, name: str, value: Any) -> tuple[float, float]:
             number = amounts.read_one(str(value), facts["amount"])
     if not math.isfinite(number):
         raise ValueError(f"{name!r} cannot be {value!r}: it holds finite numbers")
-    return number, number
+    return (math.nextafter(number, later * math.inf) if later else number,) * 2

@@ -9,11 +9,13 @@ _INDEX_NAME = re.compile(
     r"|__index_level_\d+__|(.*[ _.-])id|id[ _.-].*|(user|customer|client|patient|passenger|order|item|record)id)"
     r"|.*[a-z]I[dD]"
 )
-_THINGS = "patient|subject|participant|customer|client|supplier|vendor"
+_PEOPLE = "patient|subject|participant|person|customer|client|user|member|employee|student"
+_THINGS = "supplier|vendor|household|account|policy|claim|invoice|order|product|store"
+_NUMBER = r"[ _.-]?(id|no\.?|nr\.?|num|number|code|key)"
+_PERSON_NAME = re.compile(rf"id|mrn|ssn|patient|subject|participant|customer|({_PEOPLE}){_NUMBER}", re.IGNORECASE)
 _CODE_NAME = re.compile(
-    rf"(?i:(.*[ _.-])?(id|uuid|guid|zip|zip ?code|post(al)?[ _]?code|plz|sku|mrn|ssn)|id[ _.-].*|.*[ _.-]code|{_THINGS}"
-    rf"|({_THINGS}|user|member|employee|person|household|account|policy|invoice|order|product|store)"
-    r"[ _.-]?(id|no\.?|nr\.?|number|code|key))|.*[a-z]I[dD]"
+    rf"(?i:{_PERSON_NAME.pattern}|supplier|vendor|({_THINGS}){_NUMBER}|id[ _.-].*|.*[ _.-]code"
+    r"|(.*[ _.-])?(id|uuid|guid|zip|zip ?code|post(al)?[ _]?code|plz|sku))|.*[a-z]I[dD]"
 )
 _DATE_NAME = re.compile(r"(?<![a-z])(date|datum)(?![a-z])", re.IGNORECASE)
 _UNNAMED_MIN_ROWS = 8
@@ -24,11 +26,13 @@ def is_code_name(name: str) -> bool:
     return _CODE_NAME.fullmatch(name) is not None
 
 
-def are_ids(counts: np.ndarray) -> bool:
+def are_ids(name: str, counts: np.ndarray) -> bool:
     """Whether codes that so many rows hold each stand for one person or thing, and not for a class of them."""
+    if len(counts) < _MANY_VALUES:
+        return counts.mean() < 2
     rising = np.sort(counts)
     at_median_row = rising[np.searchsorted(rising.cumsum(), rising.sum() / 2)]
-    return at_median_row < _FEW_ROWS_AT_MEDIAN and counts.mean() < (_FEW_ROWS if len(counts) >= _MANY_VALUES else 2)
+    return bool(_PERSON_NAME.fullmatch(name)) or (counts.mean() < _FEW_ROWS and at_median_row < _FEW_ROWS_AT_MEDIAN)
 
 
 def why_carried(name: str, column: np.ndarray, high: float, leads_unnamed_columns: bool) -> str | None:

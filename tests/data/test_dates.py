@@ -23,13 +23,13 @@ FORMS = [
     *((DAYS.strftime(each), DAYS, 86_400) for each in (*DAY_SPELLINGS, "%d%^b%Y", "%Y%m%d", "%F 00:00:00")),
     *((MINUTES.strftime(each), MINUTES, 60) for each in ("%F %R", "%-m/%-d/%Y %-I:%M %p", "%Y%m%d%H%M")),
     *((SECONDS.strftime(each), SECONDS, 1) for each in ("%FT%TZ", "%F %T.000", "%a %b %d %T +0200 %Y", "%F %T EST")),
-    *((MONTHS.strftime(each), MONTHS, None) for each in ("%Y-%m", "%b %Y", "%F", "%m/%Y")),
+    *((MONTHS.strftime(each), MONTHS, 86_400) for each in ("%Y-%m", "%b %Y", "%Y %b", "%F", "%m/%Y")),
     *((each, DAYS, 86_400) for each in (DAYS.as_unit("ns"), DAYS.date, DAYS.to_period("D"))),
     (DAYS.strftime("%Y%m%d").astype(int), DAYS, 86_400),
     ((DAYS - pd.Timestamp("1899-12-30")).days, DAYS, 86_400),
     (pd.array(DAYS.date, pd.ArrowDtype(pa.date32())), DAYS, 86_400),
-    (MONTHS.to_period("M"), MONTHS, None),
-    (MONTHS + pd.offsets.MonthEnd(), MONTHS, None),
+    (MONTHS.to_period("M"), MONTHS, 86_400),
+    (MONTHS + pd.offsets.MonthEnd(), MONTHS + pd.offsets.MonthEnd(), 86_400),
     (BERLIN, BERLIN.tz_localize(None), 3600),
     (BERLIN.astype(str), BERLIN.tz_localize(None), 3600),
     *((each, OF_DAY, 60) for each in (MINUTES.time, MINUTES.strftime("%R"), MINUTES - DAYS)),
@@ -43,9 +43,8 @@ def table_of(column):
 @pytest.mark.parametrize(("column", "clock", "step"), FORMS)
 def test_every_form_is_read_as_steps_and_written_back(column, clock, step):
     data = read(frame := table_of(column), categories=True)
-    assert data.types["date"]["date"]["step"] == (step or 365.2425 / 12 * 86_400)
-    expected = [each.timestamp() / step for each in clock] if step else 12 * (clock.year - 1970) + clock.month - 1
-    np.testing.assert_array_equal(data.values[:, 1], expected)
+    assert data.types["date"]["date"]["step"] == step
+    np.testing.assert_array_equal(data.values[:, 1], [each.timestamp() / step for each in clock])
     pd.testing.assert_frame_equal(Result(data.values, data.columns, (2,), types=data.types).like(None), frame)
 
     gappy = frame.assign(date=frame.date.mask(frame.index % 7 == 0))
@@ -58,8 +57,8 @@ def test_quarters_years_and_two_digit_years():
     def values(column, **options):
         return read(table_of(column), categories=True, **options).values[:, 1].tolist()
 
-    assert values(["1970Q1", "1970-Q4", "2020 Q2"]) == [0, 3, 201]
-    assert values([1999, 2000, 2004], declared={"date": "date"}) == [29, 30, 34]
+    assert values(["1970Q1", "1970-Q4", "2020 Q2"]) == [0, 273, 18_353]
+    assert values([1999, 2000, 2004], declared={"date": "date"}) == [10_592, 10_957, 12_418]
     assert values([1_600_000_001, 1_600_000_020], declared={"date": "date"}) == [1_600_000_001, 1_600_000_020]
     assert values(["31/12/69", "01/01/70", "02/01/45", "01/01/01"]) == [-1, 0, -9130, 11_323]
 
@@ -114,6 +113,14 @@ def test_a_file_of_dates_through_the_verbs(cli):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "QE", "YS"])
+def test_any_day_is_written_as_the_nearest_on_the_grid(frequency):
+    real = pd.date_range("2001-01-01", periods=9, freq=frequency)
+    data = read(table_of(real), categories=True)
+    for shift in -12, 12:
+        assert Result(data.values + shift, data.columns, (2,), types=data.types).like(None).date.tolist() == list(real)
 
 
 def test_a_time_that_the_clocks_skip_is_not_written():

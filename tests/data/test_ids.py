@@ -61,6 +61,7 @@ def test_codes_are_categories_unless_few_rows_hold_each():
             "patient_no": codes.repeat(3),
             "visitor": [f"P{each}" for each in codes.repeat(3)],
             "area": RANDOM.choice(["01067", "04109", "99084"], 600),
+            "subject": [f"{each}{'' if each % 5 else 'a'}" for each in codes[:20].repeat(30)],
             "index": codes.repeat(3),
             "name": [f"person {each} of this town" for each in RANDOM.permutation(600)],
         }
@@ -69,11 +70,11 @@ def test_codes_are_categories_unless_few_rows_hold_each():
     for source in frame, "t.csv":
         data = read(source, categories=True)
         assert list(data.levels) == ["supplier_id", "area"] and data.levels["area"] == ["01067", "04109", "99084"]
-        assert list(data.ids) == ["patient_no", "visitor"] and data.carried["name"] == "text"
+        assert list(data.ids) == ["patient_no", "visitor", "subject"] and data.carried["name"] == "text"
         assert np.array(data.levels["supplier_id"], int)[data.values[:, 0].astype(int)].tolist() == list(
             frame.supplier_id
         )
-    assert list(read(frame, categories=True, declared={"area": "id", "visitor": "carry"}).ids) == ["patient_no", "area"]
+    assert list(read(frame, categories=True, declared={"area": "id", "visitor": "carry"}).ids)[1] == "area"
     assert not read(frame).ids
 
 

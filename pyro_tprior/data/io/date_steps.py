@@ -1,8 +1,8 @@
 """A modelled date is a whole number of steps since 1970 on the wall clock. This takes cells to those numbers and back.
 
 A run saves these facts about such a column, as far as they apply:
-    step: the seconds in a step. It is only their mean where steps are `months` long.
-    months, day: the length of a step on the calendar, and its day of the month, with 0 for the last.
+    step: the seconds in a step, which is a day at most.
+    grid: for months, quarters or years, how many months each has, and the day that stands for it (0 for its last).
     is_day: False for a time of day or a duration, which count from 0.
     zone: the time zone of the wall clock.
     order, century, count: how its text or numbers were read.
@@ -25,7 +25,6 @@ from .type_names import parse_type
 
 Facts = dict[str, Any]
 _STEPS = DAY, 3600 * SECOND, 60 * SECOND, SECOND, 1000, 1
-_MEAN_MONTH = 2_629_746
 _FORM = "arrow", "period", "spelling", "words", "count"
 _SPELLING_CELLS, _ROWS_A_STRAY = 300, 50
 _YEARS_1_TO_9999, _NANOSECOND_RANGE = (-719_162 * DAY, 2_932_897 * DAY - SECOND), (-106_751 * DAY, 106_751 * DAY)
@@ -41,16 +40,16 @@ def describe(table: Table, position: int) -> tuple[Facts, np.ndarray]:
     is_day = "{year" in spelling and not (pa.types.is_time(column.type) or pa.types.is_duration(column.type))
     shows_days = "{day" in spelling or "spelling" not in form
     facts = _resolution(clock[~np.isnan(clock)], is_day, shows_days) | {"is_day": is_day, "zone": zone}
-    return facts | moments.facts | form, np.floor(to_steps(clock, facts))
+    return facts | moments.facts | form, _steps(clock, facts)
 
 
 def read(table: Table, position: int, facts: Facts) -> np.ndarray:
     """A column's values for a model that has these facts. A finer time counts as the step that it falls in."""
-    return np.floor(to_steps(dates.read_column(table, position, facts).in_zone(facts["zone"]), facts))
+    return _steps(dates.read_column(table, position, facts).in_zone(facts["zone"]), facts)
 
 
-def read_one(value: Any, facts: Facts, name: str) -> tuple[float, float]:
-    """The first and the last step that a user's date covers: "2024-03" is all of March."""
+def read_one(value: Any, facts: Facts, name: str, later: int = 0) -> tuple[float, float]:
+    """The first and the last step that a user's date covers: "2024-03" is all of March. `later` moves both on."""
     start = end = dates.read_one(value, facts, f"the value for {name!r}").in_zone(facts["zone"])
     if hasattr(value, "end_time"):
         end = dates.read_one(value.end_time, facts, name).clock
@@ -62,21 +61,22 @@ def read_one(value: Any, facts: Facts, name: str) -> tuple[float, float]:
             months = 1 if "month" in has else 3 if "quarter" in has else 12
             end = start + DAY if has & {"day", "one"} else date_text.month_start(date_text.month_of(start) + months)
             end = end - 1
-    return float(np.floor(to_steps(start, facts))[0]), float(np.floor(to_steps(end, facts))[0])
+    return float(_steps(start, facts, later)[0]), float(_steps(end, facts, later)[0])
 
 
-def to_steps(clock: np.ndarray, facts: Facts) -> np.ndarray:
-    if "months" in facts:
-        return date_text.month_of(clock) // facts["months"]
-    return clock // round(facts["step"] * SECOND)
+def _steps(clock: np.ndarray, facts: Facts, later: int = 0) -> np.ndarray:
+    if "grid" not in facts:
+        return clock // round(facts["step"] * SECOND) + later
+    size, day = facts["grid"]
+    return date_text.month_start((date_text.month_of(clock) // size + later + (not day)) * size) // DAY + day - 1
 
 
-def to_clock(values: np.ndarray, facts: Facts) -> np.ndarray:
-    """Microseconds since 1970 on the wall clock."""
-    if "months" not in facts:
-        return values * round(facts["step"] * SECOND)
-    months = values.clip(-1e5, 1e5) * facts["months"] + (0 if facts["day"] else facts["months"])
-    return date_text.month_start(months) + (facts["day"] - 1) * DAY
+def _clock(values: np.ndarray, facts: Facts) -> np.ndarray:
+    """Microseconds since 1970 on the wall clock, at the nearest step or day of the grid."""
+    if "grid" in facts:
+        size, day = facts["grid"]
+        values = _steps((values.clip(-1e7, 1e7) + 1 - day + 15 * size) * DAY, facts, -(not day))
+    return values.round() * round(facts["step"] * SECOND)
 
 
 def like(table: Table, position: int, facts: Facts) -> Facts:
@@ -97,7 +97,7 @@ def to_cells(values: np.ndarray, facts: Facts, as_text: bool = False) -> pa.Arra
     low, high = _NANOSECOND_RANGE if getattr(kind, "unit", "") == "ns" else _YEARS_1_TO_9999
     if not (facts["is_day"] or pa.types.is_duration(kind)):
         low, high = 0, DAY - round(facts["step"] * SECOND)
-    clock = instants = to_clock(np.nan_to_num(values).round(), facts).clip(low, high)
+    clock = instants = _clock(np.nan_to_num(values), facts).clip(low, high)
     if facts["zone"]:
         instants = dates.instants_of(clock, facts["zone"])
         clock = instants + dates.offsets_at(instants, facts["zone"])
@@ -140,7 +140,7 @@ def _resolution(clock: np.ndarray, is_day: bool, shows_days: bool) -> Facts:
         is_last = bool((date_text.month_of(clock + DAY) > months).all())
         if is_last or days.min() == days.max() <= 28:
             size = next(size for size in (12, 3, 1) if not ((months + is_last) % size).any())
-            return {"step": size * _MEAN_MONTH, "months": size, "day": 0 if is_last else int(days[0])}
+            return {"step": DAY // SECOND, "grid": [size, 0 if is_last else int(days[0])]}
     return {"step": step // SECOND or step / SECOND}
 
 
