@@ -207,7 +207,9 @@ def _kinds(table: Table, declared: Mapping[str, str], categories: bool) -> dict[
     """Each column's kind, or the reason for carrying it. Text may yet be a category, and an amount a plain number."""
     settled = {name.strip(): "index" for name in index_names(table.schema)} | dict(declared)
     columns = {name: table.columns[place] for place, name in enumerate(table.names) if name not in settled}
-    if text := [name for name, column in columns.items() if contents.is_text(column)]:
+    if text := [
+        name for name, column in columns.items() if contents.is_text(column) and not identifiers.is_code_name(name)
+    ]:
         top = min(len(table), BATCH_ROWS)
         rows = np.linspace(0, top - 1, min(top, max(_GLANCE_MIN_ROWS, _GLANCE_CELLS // len(text)))).astype(int)
         plain = contents.plainly_numeric([first_batch(columns[name]) for name in text], rows)

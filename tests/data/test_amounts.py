@@ -54,5 +54,7 @@ def test_amounts_through_the_verbs():
     run.impute("gaps.csv", out="filled.csv")
     kept, added, negative = pd.read_csv("filled.csv").price
     assert (kept, added[0], negative) == (" $1,000.5", "$", "-$3.00")
+    filled = run.impute(frame.assign(price=frame.price.mask(frame.index == 1))[:3]).price
+    assert filled.dtype == frame.price.dtype and filled[0] == frame.price[0] and filled[1].startswith("$")
     with pytest.raises(ValueError, match=r"row 1, column 'price': '£5\.00' is not an amount like \$1,234\.50"):
         run.score(frame.assign(price="£5.00"))

@@ -97,8 +97,8 @@ def like(table: Table, position: int, facts: Facts) -> Facts | None:
     if not contents.is_text(column := contents.decoded(table.columns[position])):
         return None
     text = _tidy(column)
-    if not contents.count(text, r".*[^-+\d.,].*") and facts["symbol"] and text.null_count < len(text):
-        facts = facts | {"positive": "{}", "negative": "-{}", "spacer": ""}
+    if text.null_count < len(text) and contents.as_floats(text) is not None and facts["mark"] == ".":
+        return None
     mark = _mark_for(table, text, facts)
     return facts | {"mark": mark, "spacer": facts["mark"] if facts["spacer"] == mark else facts["spacer"]}
 
@@ -125,7 +125,7 @@ def _numbers(text: pa.ChunkedArray, facts: Facts, are_plain: np.ndarray | bool, 
     before, digits, after = (pc.struct_field(parts, index) for index in range(3))
     around = pc.binary_join_element_wise(before, after, "|")
     shapes = around.unique().drop_null()
-    signs = [_sign(*shape.split("|"), facts["symbol"]) for shape in shapes.to_pylist()]
+    signs = [_sign(facts["symbol"], *shape.split("|")) for shape in shapes.to_pylist()]
     sign = np.array([*signs, np.nan])[pc.fill_null(pc.index_in(around, shapes), len(shapes)).to_numpy()]
     if (stray := np.isnan(sign) & text.is_valid().to_numpy()).any():
         raise numbers.StrayCellError(int(stray.argmax()))
@@ -134,7 +134,7 @@ def _numbers(text: pa.ChunkedArray, facts: Facts, are_plain: np.ndarray | bool, 
     return sign * numbers.to_numbers(digits, numbers.Style(mark, grouped=True)) + 0.0
 
 
-def _sign(before: str, after: str, symbol: str) -> float:
+def _sign(symbol: str, before: str, after: str) -> float:
     """1 or −1 for a cell with this text around its digits, and NaN if that is not how an amount is written."""
     signs = "".join(re.findall("[-−()]", before + after))
     return {"": 1, "-": -1, "−": -1, "()": -1}.get(signs, np.nan) if _symbol(before, after) in ("", symbol) else np.nan

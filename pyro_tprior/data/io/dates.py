@@ -84,9 +84,9 @@ def read(column: pa.ChunkedArray, known: dict[str, Any], place: str) -> Moments:
     if (numbers := contents.as_floats(text)) is not None:
         values = _floats(numbers)
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        fitting = [[unit, origin] for least, most, unit, origin in _COUNTS if least <= low and high < most]
-        if count := known.get("count") or next(iter(fitting), None):
-            return Moments(np.round(values * count[0] + count[1], -3), unknown, {"count": count})
+        for least, most, unit, origin in _COUNTS:
+            if least <= low and high < most:
+                return Moments(np.round(values * unit + origin, -3), unknown, {"count": [unit, origin]})
         text = pc.replace_substring_regex(text, r"\.0+$", "")
     elif not contents.count(text, r".{0,9}"):
         with suppress(pa.ArrowInvalid):  # ISO 8601 needs no search for its fields.
