@@ -41,6 +41,11 @@ CLAIMS = {
     "09_heavy_tailed_guide": lambda names: (
         names["widths"]["AutoMultivariateStudentT"] > 1.3 * names["widths"]["AutoNormal"]
     ),
+    "10_conditional_vae": lambda names: (
+        (errors := {name: (each - names["quantiles"]["truth"]).abs() for name, each in names["quantiles"].items()})
+        and errors["t prior"].mean() < 0.4 * errors["normal prior"].mean()
+        and errors["t prior"][:, 1].max() < 0.3
+    ),
 }
 
 
