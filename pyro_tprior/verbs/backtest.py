@@ -19,7 +19,7 @@ from .model import Model
 from .residual_draws import residual_draws
 
 Weights = Mapping[Any, float] | Sequence[float] | None
-_WINDOW, _MIN_DAYS = 250, 20
+_WINDOW, _MIN_DAYS, _PRICE_MEMORY = 250, 20, 0.8
 _TAIL_DRAWS, _OWN_TAIL_DRAWS, _MAX_DRAWS = 300, 30, 200_000  # Of all days together, and of a day with inputs.
 
 
@@ -113,8 +113,8 @@ def backtest(
     actual = np.where(seen.any(1), np.nan_to_num(past.values) @ shares, np.nan)
     if np.isnan(actual[days]).all():
         raise ValueError("the portfolio has no return on any day of the backtest")
-    units = past.errors.units
-    if level < 0.5 and len(prices := past.columns[(units.knee > 0) & units.persists & (shares[past.columns] != 0)]):
+    is_price = (past.errors.units.knee > 0) & (dynamics.filter.by_level[0, dynamics.scaled] > _PRICE_MEMORY)
+    if level < 0.5 and len(prices := past.columns[is_price & (shares[past.columns] != 0)]):
         names = listed([column_names(schema)[index] for index in prices])
         warnings.warn(f"the backtest is of the levels of {names}. If those are prices, take returns", stacklevel=3)
     daily = np.where(seen | ~seen.any(1, keepdims=True), shares, 0.0)

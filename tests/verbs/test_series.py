@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import assert_same_run
-from scipy import stats
+from scipy import signal, stats
 
 import pyro_tprior as tp
 
@@ -40,7 +40,7 @@ def shop():
     """Visits with a weekly rhythm, a level that wanders and a known promotion, beside rain and a state that lasts."""
     rng, days = np.random.default_rng(1), pd.date_range("2020-01-06", periods=1100)
     promotion, level = rng.random(1100) < 0.2, 6 + np.cumsum(rng.normal(0, 0.02, 1100))
-    usual = np.exp(level + 0.6 * (days.dayofweek == 5) + 0.4 * promotion)
+    usual = np.exp(level + 0.6 * (days.dayofweek.to_numpy() == 5) + 0.4 * promotion)
     wet = np.cumsum(rng.random(1100) < 0.08) % 2 == 1
     columns = {"visits": (usual * np.exp(0.04 * rng.standard_t(5, 1100))).round().astype(int), "promotion": promotion}
     columns |= {"rain": (wet * rng.exponential(5, 1100)).round(1), "sky": np.where(wet, "grey", "blue")}
@@ -123,7 +123,8 @@ def test_gaps_and_wrong_cells_are_judged_by_the_correlations_of_the_day():
     gappy = days.copy()
     gappy.iloc[rows, 3] = np.nan
     filled, draws = run.impute(gappy), run.impute(gappy, draws=30)
-    assert filled.where(gappy.notna()).equals(gappy) and np.corrcoef(filled.d.iloc[rows], days.d.iloc[rows])[0, 1] > 0.5
+    misses = (filled.d - days.d).abs().iloc[rows].mean()  # A fixed correlation, which is 0, would guess 0.
+    assert filled.where(gappy.notna()).equals(gappy) and misses < 0.93 * days.d.abs().iloc[rows].mean()
     low, high = np.quantile([each.d.iloc[rows] for each in draws], [0.1, 0.9], axis=0)
     assert 0.6 < days.d.iloc[rows].between(low, high).mean() < 0.92
     wrong = days.copy()
@@ -191,6 +192,14 @@ def test_prices_are_followed_far_from_where_they_were_in_training():
     np.testing.assert_allclose(np.log(ends / prices[-1]), 0.01 * stats.t(4).ppf([0.05, 0.95]), atol=0.006)
     with pytest.warns(UserWarning, match="take returns"):
         run.backtest(days)
+
+
+def test_one_flood_does_not_multiply_the_next():
+    rng = np.random.default_rng(4)
+    rain = (rng.random(1500) < 0.12) * rng.exponential(20, 1500) + 0.2
+    days = pd.DataFrame({"date": np.arange(1500), "flow": signal.lfilter([1], [1, -0.85], rain).round(2)})
+    later = tp.train(days, **QUICK).forecast(days, steps=40, draws=500).query("step > 20").flow
+    assert later.min() > 0 and 0.5 < later.quantile(0.99) / days.flow.quantile(0.99) < 2.5
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -32,8 +32,8 @@ class Dynamics:
     filter: Filter
     sticky: np.ndarray  # The categories whose last level is an input.
     known: Known
-    shifts: np.ndarray  # (1 + known terms, columns): their weights in the level.
-    gains: np.ndarray  # The same, in the scale.
+    shifts: np.ndarray  # (known terms, columns): their weights in the level.
+    gains: np.ndarray  # The same in the scale, after an intercept.
     correlations: Correlations | None  # Of the scaled columns.
     common_move: CommonMove | None = None
 
@@ -46,7 +46,7 @@ class Dynamics:
         follower, own = self.filter, np.append(self.scaled, self.lumpy)
         flags: dict[str, Any] = {
             "level": follower.by_level.any(0) | follower.by_shock.any(0),
-            "rhythm": self.shifts[1:][self.known.groups < len(self.known.rhythms)].any(0),
+            "rhythm": self.shifts[self.known.groups < len(self.known.rhythms)].any(0),
             "volatility": follower.is_volatile,
         }
         parts = [f"the {part} of {count}" for part, each in flags.items() if (count := each[own].sum())]
@@ -67,8 +67,7 @@ class Dynamics:
     def in_advance(self, values: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What each row's time and inputs add to its level, and what they multiply its scale by."""
         terms = self.known.terms(values, clock)
-        shifts, gains = (terms @ weights[1:] + weights[0] for weights in (self.shifts, self.gains))
-        return shifts, gains.clip(_LEAST_GAIN)
+        return terms @ self.shifts, (terms @ self.gains[1:] + self.gains[0]).clip(_LEAST_GAIN)
 
     def context(self, outlook: Outlook, last_levels: np.ndarray) -> np.ndarray:
         return np.concatenate([outlook.level[..., self.lumpy], outlook.scale[..., self.lumpy], last_levels], -1)
@@ -84,6 +83,7 @@ class Dynamics:
         units = Units(**arrays(saved["filter"]["units"]))
         own: dict[str, Any] = {name: np.array(saved[name], int) for name in ("columns", "scaled", "lumpy", "sticky")}
         parts = arrays(saved["filter"])
+        own["shifts"] = np.reshape(saved["shifts"], (len(saved["shifts"]), len(own["columns"])))
         parts["lags"] = parts["lags"].astype(int)
         parts["by_shock"] = parts["by_shock"].reshape(len(parts["by_shock"]), len(own["columns"]))
         own |= {"filter": Filter(**parts | {"units": units}), "known": Known(**saved["known"])}

@@ -7,33 +7,40 @@ import numpy as np
 from .filter import Filter, Outlook
 from .units import Units
 
-_BEND_SPREADS = 4.0
+_BEND_SPREADS, _LEAST_BEND, _LIFTS = 2.0, 0.5, (-2.0, 7.0)
 
 
 class Errors(NamedTuple):
     """An error is (warped value − level) / scale. All arrays end in the columns.
 
-    Far above its level, a positive column's error grows as the value does and not as its logarithm. Otherwise a
-    heavy-tailed error would be exponentiated, and give absurd values.
+    Far above its level, a positive column's error grows as the value does, in units of its long-run level. Otherwise
+    a heavy-tailed error would be exponentiated, and one flood would multiply the next.
     """
 
     units: Units
     bend: np.ndarray
     level: np.ndarray
     scale: np.ndarray
+    lift: np.ndarray
 
     @classmethod
     def of(cls, follower: Filter, outlook: Outlook, columns: np.ndarray | list[int]) -> "Errors":
         units = follower.units.part(columns)
-        bend = np.where(units.knee > 0, np.maximum(1.0, _BEND_SPREADS * follower.spread[columns]), np.inf)
-        return cls(units, bend, outlook.level[..., columns], outlook.scale[..., columns])
+        bend = np.where(units.knee > 0, np.maximum(_LEAST_BEND, _BEND_SPREADS * follower.spread[columns]), np.inf)
+        return cls(
+            units,
+            bend,
+            outlook.level[..., columns],
+            outlook.scale[..., columns],
+            outlook.lift[..., columns].clip(*_LIFTS),
+        )
 
-    def at(self, rows: object) -> "Errors":
-        return self._replace(level=self.level[rows], scale=self.scale[rows])  # type: ignore[call-overload]
+    def at(self, rows: int | slice) -> "Errors":
+        return self._replace(level=self.level[rows], scale=self.scale[rows], lift=self.lift[rows])
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         offsets = self.units.warp(values) - self.level
-        return (np.minimum(offsets, self.bend) + np.expm1(self._excess(offsets))) / self.scale
+        return (np.minimum(offsets, self.bend) + np.exp(self.lift) * np.expm1(self._excess(offsets))) / self.scale
 
     def upper_edge(self, values: np.ndarray) -> np.ndarray:
         """The errors that part the values up to these from those above. Past a column's limits they are infinite."""
@@ -44,11 +51,13 @@ class Errors(NamedTuple):
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log of how fast the error rises with the value."""
         warped = self.units.warp(values)
-        return self._excess(warped - self.level) - np.log(self.scale * self.units.slope(warped))
+        excess = self._excess(warped - self.level)
+        return excess + self.lift * (excess > 0) - np.log(self.scale * self.units.slope(warped))
 
     def decode(self, errors: np.ndarray) -> np.ndarray:
         offsets = errors * self.scale
-        return self.units.unwarp(self.level + np.minimum(offsets, self.bend) + np.log1p((offsets - self.bend).clip(0)))
+        excess = np.log1p((offsets - self.bend).clip(0) / np.exp(self.lift))
+        return self.units.unwarp(self.level + np.minimum(offsets, self.bend) + excess)
 
     def _excess(self, offsets: np.ndarray) -> np.ndarray:
         return (offsets - self.bend).clip(0, 100)

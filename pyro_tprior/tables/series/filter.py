@@ -35,6 +35,8 @@ class Outlook(NamedTuple):
     level: np.ndarray
     scale: np.ndarray
     calm: np.ndarray  # The scale that the row would have at the usual volatility.
+    shift: np.ndarray  # The part of the level that was known in advance, which the state leaves out.
+    lift: np.ndarray  # How far the level lies above its slowest running mean.
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Filter:
     lags: np.ndarray  # How many rows back the values lie that follow the means among the levels.
     by_level: np.ndarray  # (levels, columns)
     by_shock: np.ndarray  # (leading columns, columns), or empty.
+    drift: np.ndarray
     by_size: np.ndarray  # The weights of a column's own sizes, of all volatile columns' mean sizes, and of 1.
     is_volatile: np.ndarray
     spread: np.ndarray  # The usual scale.
@@ -66,6 +69,17 @@ class Filter:
         ]
         return np.concatenate([state.means, np.stack(lagged, -2)], -2)
 
+    def unforeseen(self, terms: np.ndarray, column: int) -> np.ndarray:
+        """What is left of these terms, one row for each time, after a column's level has followed them."""
+        from scipy.signal import lfilter
+
+        left, start = terms.copy(), terms[:1]
+        for place in np.flatnonzero(self.by_level[:, column]) if terms.size else ():
+            rate, lag = (_LEVEL_RATES[place, 0], 1) if place < MEANS else (1.0, self.lags[place - MEANS])
+            means = np.r_[np.zeros((lag, terms.shape[1])), lfilter([rate], [1, rate - 1], terms - start, 0)]
+            left -= self.by_level[place, column] * (start + means[: len(terms)])
+        return left
+
     def run(self, followed: np.ndarray, shifts: np.ndarray, gains: np.ndarray) -> Iterator[tuple[State, Outlook]]:
         """What is remembered and expected before each row. `shifts` and `gains` come from what is known in advance."""
         state = self.start()
@@ -74,14 +88,20 @@ class Filter:
             state = self.update(state, outlook, row)
 
     def expect(self, state: State, shift: np.ndarray, gain: np.ndarray) -> Outlook:
-        level = (self.by_level * self.levels(state)).sum(-2) + shift
+        level = (self.by_level * self.levels(state)).sum(-2) + (self.drift + shift)
         if self.by_shock.size:
             level = level + state.shocks @ self.by_shock
         common = self.by_size[SIZES:-1] @ state.sizes @ self.is_volatile / max(1, np.count_nonzero(self.is_volatile))
         volatility = self.by_size[:SIZES] @ state.sizes + (common[..., None] + self.by_size[-1])
         calm = self.spread * gain * np.sqrt(1 + state.doubt)
         rounding = _ROUNDING * self.units.step / self.units.slope(level)
-        return Outlook(level, np.maximum(calm * np.where(self.is_volatile, volatility, 1.0), rounding), calm)
+        return Outlook(
+            level,
+            np.maximum(calm * np.where(self.is_volatile, volatility, 1.0), rounding),
+            calm,
+            shift,
+            level - shift - state.means[..., -1, :],
+        )
 
     def update(self, state: State, outlook: Outlook, row: np.ndarray) -> State:
         """A gap or a bad tick is replaced by what was expected of it."""
@@ -94,7 +114,7 @@ class Filter:
         sizes = state.sizes + seen[..., None, :] * _SIZE_RATES * (np.abs(size) - _SIZE_SIDES * size - state.sizes)
         age = state.age + (trusted | (state.age > 0))
         rates = np.maximum(_LEVEL_RATES, 1 / np.maximum(age, 1)[..., None, :]) * (age > 0)[..., None, :]
-        row = np.where(trusted, row, outlook.level)
+        row = np.where(trusted, row, outlook.level) - outlook.shift
         means, recent = state.means + rates * (row[..., None, :] - state.means), (row, *state.recent)
         doubt = ~trusted * (state.doubt + 1) * self.first_doubt / (self.first_doubt + 1)
         return State(

@@ -20,6 +20,7 @@ from .units import Units
 MIN_ROWS = 50
 _FIT_ROWS, _FIT_CELLS, _MIN_CELLS = 20_000, 2**19, 30
 _MAX_JOINT_COLUMNS = 100  # A wider series is followed column by column, since its covariance costs their cube.
+_PERSISTS = 0.9
 _WILD, _OTHER_WILDS = 12.0, (4.0, 30.0)
 _MIN_GAIN, _MIN_OWN_GAIN = 12.0, 3.0  # In nats: of all the columns, and of each.
 _FALSE_ALARMS, _STICKY_LEVELS = 5e-5, 8
@@ -67,16 +68,20 @@ class _Fit:
         self, rows: Dataset, clock: np.ndarray, known: Known, columns: np.ndarray, lags: np.ndarray, as_one: bool
     ) -> None:
         self.values, self.clock, self.as_one, width = rows.values.astype(float), clock, as_one, len(columns)
-        self.units = Units.fit(self.values[:, columns])
+        self.units = Units.fit(self.values[:, columns], lags)
         self.followed, self.terms = self.units.followed(self.values[:, columns]), known.terms(self.values, clock)
         self.overall, nothing, zeros = _typical(self.followed), np.empty(0, int), np.zeros(width)
-        weights = lags, np.zeros((MEANS + len(lags), width)), np.zeros((0, width)), np.zeros(2 * SIZES + 1)
-        follower = Filter(self.units, *weights, zeros > 0, self.overall, zeros, zeros + _OTHER_WILDS[-1])
-        shifts = np.zeros((1 + self.terms.shape[1], width))
-        gains = shifts + (np.arange(len(shifts)) == 0)[:, None]
+        weights = np.zeros((MEANS + len(lags), width)), np.zeros((0, width)), zeros, np.zeros(2 * SIZES + 1)
+        weights[0][0] = 1  # At first the level is the last value, so that a trend is not taken for a rhythm.
+        follower = Filter(self.units, lags, *weights, zeros > 0, self.overall, zeros, zeros + _OTHER_WILDS[-1])
+        shifts = np.zeros((self.terms.shape[1], width))
+        gains = np.r_[[zeros + 1], shifts]
         self.dynamics = Dynamics("", 0.0, columns, nothing, nothing, follower, nothing, known, shifts, gains, None)
         for is_last in (False, True) if width else ():
-            self._fit_levels(self._pass(), is_last and width <= _MAX_JOINT_COLUMNS)
+            last = self._pass()
+            if not as_one and self._fit_shifts(last):
+                last = self._pass()
+            self._fit_levels(last, is_last and width <= _MAX_JOINT_COLUMNS)
             self._fit_scales(self._pass_with_best_wild() if is_last else self._pass())
         self.is_joint, self.loss = 1 < np.count_nonzero(~self.units.is_lumpy) <= _MAX_JOINT_COLUMNS, 0.0
         if self.is_joint:
@@ -84,21 +89,21 @@ class _Fit:
 
     def finish(self, time: str, last_time: float, sticky: np.ndarray) -> Dynamics:
         own, follower, is_smooth = self.dynamics, self.dynamics.filter, ~self.units.is_lumpy
-        used = np.isin(own.known.groups, own.known.groups[(own.shifts[1:] != 0).any(1) | (own.gains[1:] != 0).any(1)])
+        used = np.isin(own.known.groups, own.known.groups[own.shifts.any(1) | own.gains[1:].any(1)])
         is_rhythm = own.known.groups < len(own.known.rhythms)
-        parts = follower.by_level, follower.by_shock, own.shifts[1:][is_rhythm], own.gains[1:][is_rhythm]
+        parts = follower.by_level, follower.by_shock, own.shifts[is_rhythm], own.gains[1:][is_rhythm]
         follows = follower.is_volatile | np.concatenate(parts).any(0)
         scaled = np.flatnonzero(is_smooth & (follows | bool(own.correlations)))
         correlations = own.correlations and own.correlations.stretched_to(self.shocks)
         own = replace(own, time=time, last_time=last_time, scaled=scaled, sticky=sticky, correlations=correlations)
         rhythms = [each for group, each in enumerate(own.known.rhythms) if group in own.known.groups[used]]
-        kept, known = np.append(True, used | ~is_rhythm), replace(own.known, rhythms=rhythms)
+        kept, known = used | ~is_rhythm, replace(own.known, rhythms=rhythms)
         lumpy = np.flatnonzero(follows & ~is_smooth)
         needed = follower.by_level.any(1) | (np.arange(len(follower.by_level)) < MEANS)
         own = replace(
             own, filter=replace(follower, lags=follower.lags[needed[MEANS:]], by_level=follower.by_level[needed])
         )
-        return replace(own, lumpy=lumpy, known=known, shifts=own.shifts[kept], gains=own.gains[kept])
+        return replace(own, lumpy=lumpy, known=known, shifts=own.shifts[kept], gains=own.gains[np.append(True, kept)])
 
     def _fit_correlations(self, last: _Pass) -> None:
         errors, scales = (each[:, ~self.units.is_lumpy] for each in (last.errors, last.outlook.scale))
@@ -124,37 +129,41 @@ class _Fit:
         losses, wilds = [], np.array([_WILD, *_OTHER_WILDS])
         for wild in wilds if self.dynamics.filter.by_level.any() else wilds[:1]:
             self._change(wild=np.full(self.followed.shape[1], wild))
-            _, _, _, outlook, errors = self._pass()
+            *_, outlook, errors = self._pass()
             losses.append(np.nansum(np.log(outlook.scale) + 2 * np.log1p((errors / outlook.scale) ** 2 / 3), 0))
         losses[0] -= _MIN_OWN_GAIN
         self._change(wild=wilds[np.argmin(losses, 0)])
         return self._pass()
 
+    def _fit_shifts(self, last: _Pass) -> bool:
+        """Whether they have changed."""
+        own, shifts = self.dynamics, self.dynamics.shifts.copy()
+        for index, robust in enumerate(~self.units.is_lumpy):
+            terms = own.filter.unforeseen(self.terms, index)
+            target = last.errors[:, index] + terms @ shifts[:, index]
+            shifts[:, index] = select(terms, own.known.groups, target, last.outlook.scale[:, index], robust)[1:]
+        self.dynamics = replace(own, shifts=shifts)
+        return bool(shifts.any() or own.shifts.any())
+
     def _fit_levels(self, last: _Pass, crosses: bool) -> None:
-        """A column starts from its last value if it persists, and else from its center."""
-        width, known = self.followed.shape[1], self.dynamics.known.groups
+        """A column starts from its last value if that is the better guess, and else from its center."""
+        width, values = self.followed.shape[1], last.errors + last.outlook.level - last.outlook.shift
         by_level, by_shock = np.zeros_like(self.dynamics.filter.by_level), np.zeros((width * crosses, width))
-        shifts, errors = np.zeros_like(self.dynamics.shifts), np.empty_like(self.followed)
-        each = np.eye(len(by_level))
+        overall, each = _typical(values - np.nanmedian(values, 0)), np.eye(len(by_level))
         changes = each[MEANS + 1 :: 2] - each[MEANS + 2 :: 2]  # The step that the column took a season ago.
-        for index in range(width):
-            levels, start = last.levels[..., index], each[0] * self.units.persists[index]
+        drift, errors = np.empty(width), np.empty_like(values)
+        for index, persists in enumerate(_typical(values - last.levels[:, 0]) < _PERSISTS * overall):
+            levels, start = last.levels[..., index], each[0] * persists
             moves = np.r_[each - start, [-start], changes]
             others = last.shocks[:, : len(by_shock)] * (np.arange(len(by_shock)) != index)
-            terms = np.c_[levels @ moves.T, others, self.terms] * (not self.as_one)
-            target = last.errors[:, index] + last.outlook.level[:, index] - levels @ start
-            groups = np.append(np.arange(singles := len(moves) + len(by_shock)), singles + known)
-            weights = select(terms, groups, target, last.outlook.scale[:, index], not self.units.is_lumpy[index])
-            constant, own, leading, advance = np.split(weights, [1, 1 + len(moves), 1 + singles])
-            by_level[:, index], by_shock[:, index] = start + own @ moves, leading
-            shifts[:, index] = np.append(constant, advance)
-            errors[:, index] = target - constant - terms @ weights[1:]
+            terms, target = np.c_[levels @ moves.T, others] * (not self.as_one), values[:, index] - levels @ start
+            scale, robust = last.outlook.scale[:, index], not self.units.is_lumpy[index]
+            weights = select(terms, np.arange(terms.shape[1]), target, scale, robust, (MEANS + 1) * persists)
+            (drift[index],), own, by_shock[:, index] = np.split(weights, [1, 1 + len(moves)])
+            by_level[:, index], errors[:, index] = start + own @ moves, target - drift[index] - terms @ weights[1:]
         spread = np.maximum(_typical(errors), 1e-6 * self.overall)
-        first_doubt = ((self.overall / spread) ** 2 - 1).clip(0) * by_level.any(0)
-        self.dynamics = replace(self.dynamics, shifts=shifts)
-        self._change(
-            by_level=by_level, by_shock=by_shock[: width * by_shock.any()], spread=spread, first_doubt=first_doubt
-        )
+        self._change(by_level=by_level, by_shock=by_shock[: width * by_shock.any()], drift=drift, spread=spread)
+        self._change(first_doubt=((overall / spread) ** 2 - 1).clip(0) * by_level.any(0))
 
     def _fit_scales(self, last: _Pass) -> None:
         """Rhythms and inputs get weights for each column. The volatility's weights are shared, as they are noisy."""

@@ -10,7 +10,7 @@ from .series import DAY, WEEK, spacing
 _YEAR = 365.2425 * DAY
 _PLAIN_PERIODS = (4, 5, 7, 12, 24, 168)  # In rows, where the times are plain numbers.
 _MAX_WAVES, _YEAR_WAVES, _MIN_CYCLES, _MAX_SEASON = 84, 6, 3, 2016
-_MAX_LEVELS, _MAX_INPUT_TERMS, _INPUT_REACH, _INPUT_RATE = 24, 100, 20.0, 0.13
+_MAX_LEVELS, _MAX_INPUT_TERMS, _INPUT_REACH = 24, 100, 20.0
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,18 @@ class Known:
     @property
     def groups(self) -> np.ndarray:
         """For each term, the group with which it is taken or left. The rhythms come first."""
-        waves = [2 * len(each) for each in self.rhythms] + [1] * 3 * (len(self.numbers) + len(self.levels))
+        waves = [2 * len(each) for each in self.rhythms] + [1] * 2 * (len(self.numbers) + len(self.levels))
         return np.repeat(np.arange(len(waves)), waves)
 
     def terms(self, values: np.ndarray, clock: np.ndarray) -> np.ndarray:
-        """An input's last value and its running mean are terms too, to take its effect out of the recent level."""
-        from scipy.signal import lfilter
-
+        """An input may also act a row later."""
         angles = [2 * np.pi * (clock[:, None] * each % 1) for each in self.rhythms]
         inputs = [(values[:, int(index)] - center) / spread for index, center, spread in self.numbers]
         inputs += [values[:, index] == code for index, code in self.levels]
         now = np.nan_to_num(np.array(inputs, float).reshape(-1, len(clock)).T).clip(-_INPUT_REACH, _INPUT_REACH)
-        last = np.concatenate([now[:1], now[:-1]])
-        recent = now[:1] + lfilter([_INPUT_RATE], [1, _INPUT_RATE - 1], last - now[:1], 0) if inputs else last
-        return np.concatenate([*(wave(each) for each in angles for wave in (np.sin, np.cos)), now, last, recent], 1)
+        return np.concatenate(
+            [*(wave(each) for each in angles for wave in (np.sin, np.cos)), now, np.r_[now[:1], now[:-1]]], 1
+        )
 
 
 def periods(clock: np.ndarray, is_date: bool) -> list[float]:

@@ -48,15 +48,16 @@ class Series(NamedTuple):
         return answers[self.order.argsort()]
 
     def next_clock(self, count: int) -> np.ndarray:
-        """The times that follow. They skip the parts of the week that the series skips, such as weekends."""
+        """The times that follow. They skip what the series skips, such as nights and weekends."""
         clock = self.clock
         step = spacing(clock)
-        if self.times.clock is None or step > DAY or clock[-1] - clock[0] < 2 * WEEK:
+        period = next((each for each in (WEEK, DAY) if 2 * step < each <= (clock[-1] - clock[0]) / 2), None)
+        if self.times.clock is None or period is None:
             return clock[-1] + step * np.arange(1, count + 1)
-        width = max(step, DAY / 48)
-        slots = np.unique(clock % WEEK // width)
-        later = clock[-1] + step * np.arange(1, (count / len(slots) / width * step + 2) * WEEK / step)
-        return later[np.isin(later % WEEK // width, slots)][:count]
+        size = round(period / step)
+        slots = np.unique((((clock - clock[-1]) / step).round() - 1) % size) + 1
+        cycles, places = np.divmod(np.arange(count), len(slots))
+        return clock[-1] + step * (size * cycles + slots[places])
 
 
 def spacing(clock: np.ndarray) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from ..kinds.margin import decimals_of
 
 _LUMPY_SHARE, _RARE_ZEROS, _CEILING_SHARE, _CEILING_ROWS = 0.2, 0.03, 0.02, 10
-_MAX_LOG = 300.0
+_MAX_LOG, _LOG_BONUS = 300.0, 0.08
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Units:
     """Each field has an entry for each column, and the methods take arrays that end in the columns.
 
     A column that is never negative is followed as asinh(value / knee), which is a logarithm that allows zero.
+    One whose moves do not grow with its level gets a high knee, below which the map is straight.
     """
 
     knee: np.ndarray  # 0 for a column that is followed as it is.
@@ -27,8 +28,10 @@ class Units:
     skips_zero: np.ndarray  # A zero means a holiday, and says nothing of the days after it.
 
     @classmethod
-    def fit(cls, values: np.ndarray) -> "Units":
-        facts = np.array([_facts(column[~np.isnan(column)]) for column in values.T]).reshape(-1, len(fields(cls))).T
+    def fit(cls, values: np.ndarray, lags: np.ndarray) -> "Units":
+        facts = (
+            np.array([_facts(column[~np.isnan(column)], lags) for column in values.T]).reshape(-1, len(fields(cls))).T
+        )
         return cls(*facts[:5], *facts[5:].astype(bool))
 
     def part(self, columns: np.ndarray | list[int]) -> "Units":
@@ -50,10 +53,10 @@ class Units:
 
     def followed(self, values: np.ndarray) -> np.ndarray:
         """What the filter reads."""
-        return np.where(self.skips_zero & (values == 0), np.nan, self.warp(values))
+        return np.where(np.logical_and(self.skips_zero, values == 0), np.nan, self.warp(values))
 
 
-def _facts(cells: np.ndarray) -> tuple[float, ...]:
+def _facts(cells: np.ndarray, lags: np.ndarray) -> tuple[float, ...]:
     """A column's entries of `Units`. None of them is a value that only a few rows hold."""
     step = 0.0 if (decimals := decimals_of(cells)) is None else 10.0**-decimals
     distinct, counts = np.unique(cells, return_counts=True)
@@ -62,6 +65,9 @@ def _facts(cells: np.ndarray) -> tuple[float, ...]:
         small = np.quantile(cells[cells > 0], 0.5 if is_lumpy else 0.1)
         knee = max(2 * step, 2 ** np.floor(np.log2(small)) * (1 if is_lumpy or zeros else 1e-3))
         low = 0.0 if zeros else step or knee / 1e3
+        if not is_lumpy:
+            knees = [knee, *(2 ** np.ceil(np.log2(np.quantile(cells, 0.9))) * np.array([0.25, 1024]))]
+            knee = knees[np.argmin([_loss(cells, each, lags) - _LOG_BONUS * (each == knee) for each in knees])]
     high = distinct[-1] if counts[-1] >= max(_CEILING_ROWS, _CEILING_SHARE * len(cells)) else 1e300
     warped = np.arcsinh(cells / knee) if knee else cells
     warped = warped.clip(*np.quantile(warped, [0.01, 0.99]))
@@ -69,6 +75,18 @@ def _facts(cells: np.ndarray) -> tuple[float, ...]:
     high = 1e300 if persists and _visits(cells == high) < _CEILING_ROWS else high  # It only rested there.
     skips_zero = not is_lumpy and (zeros < _RARE_ZEROS if knee else not persists)
     return knee, warped.mean(), step, low, high, is_lumpy, persists, skips_zero
+
+
+def _loss(cells: np.ndarray, knee: float, lags: np.ndarray) -> float:
+    """Minus the log density of a plain autoregression with this knee, but for a constant."""
+    warped, lags = np.arcsinh(cells / knee), np.append(1, lags[3 * lags < len(cells)])
+    start, errors = lags.max(), np.ones(1)
+    terms = np.stack([np.ones(len(cells) - start), *(warped[start - lag : -lag] for lag in lags)], 1)
+    for _ in range(4):
+        roots = np.maximum(errors, np.median(errors) + 1e-300)[:, None] ** -0.5
+        errors = np.abs(warped[start:] - terms @ np.linalg.lstsq(terms * roots, warped[start:] * roots[:, 0], None)[0])
+    typical = errors.clip(max=np.quantile(errors, 0.98)).mean()
+    return np.log(typical + 1e-300) + np.log(np.hypot(cells[start:], knee)).mean()
 
 
 def _visits(flags: np.ndarray) -> int:
