@@ -18,6 +18,7 @@ class Inference(Protocol):
     """Questions about a batch, in the model's units. A row's answer does not depend on the rows around it."""
 
     cheap_draws: int  # How many draws for one row cost little more than one.
+    in_turn: bool  # Whether a row's cells are drawn given each other, and not all at once.
 
     def rows_at_once(self, particles: int, conditions: bool) -> int:
         """How many rows a batch may have. `conditions` is true for all questions but `log_prob`."""

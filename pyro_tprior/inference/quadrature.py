@@ -27,7 +27,7 @@ _CLEARLY_WRONG, _WILD_SCORE = math.log(1e4), math.log(1e3)
 class Quadrature:
     """An `Inference` that takes no particles. `snap` rounds a drawn number before the decoder reads it."""
 
-    cheap_draws = 1
+    cheap_draws, in_turn = 1, True
 
     def __init__(self, vae: LinkedVAE, snap: Snap) -> None:
         self.vae, self.snap = vae, snap

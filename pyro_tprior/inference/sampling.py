@@ -29,7 +29,7 @@ _MAX_GROUPS = 48
 class Sampling:
     """An `Inference` by importance sampling from the guide."""
 
-    cheap_draws = 8
+    cheap_draws, in_turn = 8, False
 
     def __init__(self, vae: VAE) -> None:
         self.vae = vae

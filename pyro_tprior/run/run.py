@@ -282,9 +282,9 @@ class Run:
         self._check_target(None, out)
         given = {} if given is None else given
         if len(given) or self.schema.inputs:
-            rows = sample_given(self._model, count, given, self._record.data.training_rows, noise, seed)
+            rows = sample_given(self._model, count, given, self._record.data.training_rows, noise, seed, complete)
         else:
-            rows = sample(self._model, count, noise, seed)
+            rows = sample(self._model, count, noise, seed, complete)
         return self._deliver(with_fresh_ids(rows, self.schema, seed), None, out)
 
     def forecast(

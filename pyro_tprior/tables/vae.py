@@ -13,6 +13,8 @@ from ..vae import VAE
 from .likelihood import TableLikelihood
 from .predictive import TablePredictive
 
+_FLAGS_SHOWN, _DERIVED_SHOWN = 0.5, 0.25
+
 
 class TableVAE(VAE):
     """A VAE on the numbers' scores and the categories' classes.
@@ -35,11 +37,17 @@ class TableVAE(VAE):
         return batch
 
     def exercise(self, batch: Batch) -> Batch:
-        """Most questions leave out the flags of gaps and the derived cells, so each is hidden in half the rows."""
-        if not (self.training and any(self.likelihood.ties[1:])):
+        """Most questions leave out the flags of gaps and the derived cells, so training often does too.
+
+        A derived cell can always be fitted more sharply, to no purpose, so validation does without.
+        """
+        if not any(self.likelihood.ties[1:]):
             return batch
-        coins = (torch.rand_like(batch.cells[:, :2]) < 0.5).to(batch.cells.dtype)
-        return batch.hiding(coins @ self.likelihood.optional > 0)
+        flags, derived = self.likelihood.optional
+        if not self.training:
+            return batch.hiding(derived > 0)
+        first, second = torch.rand_like(batch.cells[:, :1]), torch.rand_like(batch.cells[:, :1])
+        return batch.hiding((flags * first > _FLAGS_SHOWN) | (derived * second > _DERIVED_SHOWN))
 
     def scored(self, cells: Tensor) -> Tensor:
         return ~(cells.isnan() | self.likelihood.is_input)

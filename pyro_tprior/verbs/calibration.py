@@ -3,14 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ..data import Dataset
 from ..data.given import column_names
 from ..data.units import MIN_UNITS
-from ..likelihoods import Predictive
+from .marginals import Marginals, for_each_block
 from .model import PARTICLES, Block, Model
-from .predict import for_each_block, level_chances, mean
 
 LEVELS = np.array([0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
 _MAX_TARGETS, _MAX_ROWS, _GROUPS = 6, 20_000, 10
@@ -41,24 +39,23 @@ def calibration(model: Model, data: Dataset) -> dict[str, Calibration]:
     }
     commonest = {index: np.bincount(each)[: len(schema.levels[names[index]])].argmax() for index, each in codes.items()}
 
-    def one(predictive: Predictive, block: Block, index: int) -> np.ndarray:
+    def one(marginals: Marginals, block: Block, index: int) -> np.ndarray:
         """The prediction, the real value, and the chances of a lower value and of one that is no higher."""
-        position, real = schema.position(index), block.raw[:, index].astype(float)
+        real = block.raw[:, index].astype(float)
         if index in commonest:
-            chance = level_chances(model, predictive, index)[:, commonest[index]].numpy()
+            chance = marginals.chances(index)[:, commonest[index]]
             flag = np.where(np.isnan(real), np.nan, real == commonest[index])
             return np.c_[chance, flag, (1 - chance) * flag, 1 - chance * (1 - flag)]
-        curve = predictive.curve(position, (axis := schema.axis(index)).breaks, [0.5])
-        ends = axis.edge(np.nan_to_num(np.c_[np.nextafter(real, -np.inf), real]))
-        centre = mean(curve, axis) if axis.has_mean else axis.decode(curve.at(curve.below.new_full((1, 1), 0.5)))
-        return np.c_[centre, real, 1 - predictive.chance_above(position, torch.from_numpy(ends))]
+        number, ends = marginals.number(index, [0.5]), np.nan_to_num(np.c_[np.nextafter(real, -np.inf), real])
+        centre = number.mean() if schema.axis(index).has_mean else number.quantiles([0.5])
+        return np.c_[centre, real, 1 - number.above(ends)]
 
-    def every(predictive: Predictive, block: Block) -> np.ndarray:
-        return np.stack([one(predictive, block, index) for index in targets], 1)
+    def every(marginals: Marginals, block: Block) -> np.ndarray:
+        return np.stack([one(marginals, block, index) for index in targets], 1)
 
     found = {}
     for index, rows in zip(targets, for_each_block(model, data, PARTICLES, schema.targets, every).swapaxes(0, 1)):
-        seen = ~np.isnan(rows[:, 1])
+        seen = ~np.isnan(rows[:, :2]).any(1)
         # A group of too few units would show their own values.
         rows, groups = rows[seen], min(_GROUPS, len(np.unique(data.units[seen])) // MIN_UNITS)
         if groups > 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -35,6 +36,12 @@ class Drawing:
     named: bool = False
     schema: Schema | None = None
 
+    @classmethod
+    def of_samples(cls, model: Model, particles: int, noise: bool, complete: bool) -> "Drawing":
+        """Where cells are drawn in turn, even complete rows are first drawn beside their gaps, as training saw them."""
+        gaps = noise and (model.inference.in_turn or not complete)
+        return cls(model, particles, noise, gaps, blanks=gaps)
+
     def given(self, known: np.ndarray, count: int) -> Iterator[np.ndarray]:
         """`count` draws of each of these solved rows, in blocks of shape (draws, rows, columns)."""
         size = self.model.inference.rows_at_once(self.particles, True)
@@ -48,10 +55,12 @@ class Drawing:
             rows = np.tile(known, (len(drawn) // len(known), 1))
             yield self._kept(rows, drawn, redraw).reshape(-1, *known.shape)
 
-    def each(self, known: np.ndarray) -> np.ndarray:
-        """One draw of each of any number of solved rows."""
-        size = self.model.inference.rows_at_once(self.particles, True)
-        return np.concatenate([next(self.given(some, 1))[0] for _, some in chunks(known, size)])
+    def each(self, known: np.ndarray, count: int = 1) -> np.ndarray:
+        """A few draws of each of any number of solved rows, with those of one row together."""
+        blocks = chunks(known, self.model.inference.rows_at_once(self.particles, True))
+        return np.concatenate([np.hstack([*chain(*self.given(some, count))]) for _, some in blocks]).reshape(
+            -1, known.shape[1]
+        )
 
     def new(self, inputs: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of new rows with the inputs of these rows in turn, each after what was known of it."""
@@ -73,7 +82,6 @@ class Drawing:
             return rows[:, : rules.width]
         if not complete:
             return rules.with_chance_gaps(rows, ~np.isnan(known), lambda size: torch.rand(size, device="cpu").numpy())
-        # The rest of a row is drawn beside its gaps, as training saw it, and only then are those filled.
         if len(gappy := np.flatnonzero((rows[:, list(rules.gates)] == 1).any(1))):
             rows[np.ix_(gappy, list(rules.gates))] = 0
             rows[np.ix_(gappy, rules.gap_flags)] = np.nan

@@ -46,12 +46,13 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
     if model.vae.latent.amortized and not is_alone:
         raise ValueError("with --df amortized the model defines no log p(x), which a range or a set needs")
     ranges = [] if is_alone else [index for index in numbers if np.diff(condition.choices[index]).any()]
-    shares = dict.fromkeys(ranges, _BROAD)
+    shares, each = dict.fromkeys(ranges, _BROAD), model.inference.cheap_draws if sifted else 1
 
     def log_prob(block: Block) -> np.ndarray:
         return model.inference.log_prob(block.batch, _PARTICLES, shared=False).cpu().numpy() + block.log_jacobian
 
     def draw(count: int) -> tuple[np.ndarray, np.ndarray, dict[int, np.ndarray]]:
+        count //= each
         rows, log_weights, log_margins, bins = condition.row.repeat(count, 0), np.zeros(count), np.zeros(count), {}
         for index, choices in condition.choices.items():
             low, high = choices[random.permutation(count) % len(choices)].T
@@ -71,9 +72,11 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
             log_weights += model.map(data, _PARTICLES, log_prob, seed=seed) - log_margins
         if rules.rules:
             log_weights[rules.broken(rules.solved(rows)).any(1)] = -np.inf
+        rows, log_weights = rows.repeat(each, 0), log_weights.repeat(each)
+        bins = {index: own.repeat(each) for index, own in bins.items()}
         if sifted and len(live := np.flatnonzero(log_weights > -np.inf)):
             with model.evaluating(seed):
-                drawn = Drawing(model, _PARTICLES).each(rules.solved(rows[live]))
+                drawn = Drawing(model).each(rules.solved(rows[live[::each]]), each)
             for index, choices in sifted.items():
                 rows[live, index], cells = drawn[:, index], drawn[:, index, None]
                 log_weights[live[~((choices[:, 0] <= cells) & (cells <= choices[:, 1])).any(1)]] = -np.inf

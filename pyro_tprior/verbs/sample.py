@@ -18,7 +18,7 @@ from ..data.io.result import Result
 from ..inference.sampling import MAX_KEPT
 from .drawing import Drawing
 from .explain import explain
-from .model import Block, Model
+from .model import PARTICLES, Block, Model
 from .probability import PROPOSALS, proposals
 
 _GIVEN_PARTICLES, _RANGE_PARTICLES = 8192, 512
@@ -60,7 +60,7 @@ def for_inputs_of(
     model: Model, rows: np.ndarray, count: int, seed: int = 0, noise: bool = True, complete: bool = False
 ) -> np.ndarray:
     """New rows, with the inputs of these rows in turn."""
-    drawing = Drawing(model, noise=noise, gaps=noise, blanks=noise)
+    drawing = Drawing.of_samples(model, PARTICLES, noise, complete)
     with model.evaluating(seed):
         return spool(drawing.as_samples(*block, complete) for block in drawing.new(rows, count))
 
@@ -69,9 +69,9 @@ def _given(
     model: Model, rows: np.ndarray, count: int, particles: int, noise: bool, complete: bool
 ) -> Iterator[np.ndarray]:
     """Blocks of samples that have the cells of these rows, `count` for each."""
-    drawing, known = Drawing(model, particles, noise, gaps=noise, blanks=noise), model.solved(rows)
+    drawing, known = Drawing.of_samples(model, particles, noise, complete), model.solved(rows)
     for gap in model.rules.gaps:
-        if gap.flag is not None:
+        if gap.flag is not None and drawing.gaps:
             known[~np.isnan(rows[:, gap.columns]).all(1), gap.flag] = 0
     for block in drawing.given(known, count):
         yield drawing.as_samples(np.tile(rows, (len(block), 1)), np.concatenate(block), complete)

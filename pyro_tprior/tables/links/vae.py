@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pyro
 import torch
 from pyro import poutine
@@ -30,16 +31,21 @@ class LinkedVAE(TableVAE):
     decoder: LinkedDecoder
     likelihood: LinkedLikelihood
     orders: Tensor
+    flags: Tensor
+    gates: Tensor  # A line for each flag, which marks the cells that are empty where it is 1.
 
     def __init__(
         self, latent: Family, encoder: nn.Module, decoder: LinkedDecoder, likelihood: LinkedLikelihood
     ) -> None:
         super().__init__(latent, encoder, decoder, likelihood)
-        # Flags say which cells there are to draw. Derived cells come last, so that the others do not lean on them.
-        ties, turns = likelihood.ties, torch.rand(_ORDERS, likelihood.features) - 2.0 * likelihood.is_input
-        turns[:, list(ties.gates)] -= 1
-        turns[:, ties.derived] += 1
-        self.register_buffer("orders", turns.argsort(1))
+        flags = torch.tensor(list(likelihood.ties.gates), dtype=torch.long)
+        gates = np.array([np.isin(range(likelihood.features), cells) for cells in likelihood.ties.gates.values()])
+        self.register_buffer("flags", flags, persistent=False)
+        self.register_buffer("gates", torch.tensor(gates.reshape(-1, likelihood.features)).float(), persistent=False)
+        # Cells that may be empty follow the others. Derived cells come last, so that no other leans on them.
+        stages = self.gates.sum(0).clamp(max=1) + 2 * likelihood.optional[1] - 1.0 * likelihood.is_input
+        stages = stages.index_fill(0, flags, 2.0)
+        self.register_buffer("orders", self._flags_first(torch.rand(_ORDERS, likelihood.features) + stages).argsort(1))
 
     def model(self, x: Batch | Tensor) -> None:
         batch = self.batch(x)
@@ -78,7 +84,7 @@ class LinkedVAE(TableVAE):
         In training, half the rows take one of the model's own orders, since those are what it samples in.
         """
         batch = super().exercise(batch)
-        turns, lots = torch.rand_like(batch.cells), torch.rand_like(batch.cells)
+        turns, lots = self._flags_first(torch.rand_like(batch.cells)), torch.rand_like(batch.cells)
         unlinked = torch.zeros_like(turns[:, :1])
         if self.training:
             kind, way = torch.rand_like(unlinked), torch.rand_like(unlinked)
@@ -87,10 +93,27 @@ class LinkedVAE(TableVAE):
             own = self.orders.argsort(1).index_select(0, (way[:, 0] * len(self.orders)).long())
             turns = torch.where(kind > 1 - _OWN_ORDER_SHARE, own.to(turns.dtype), turns)
         observed = self.scored(batch.cells).to(turns.dtype)
-        shown = observed * (1 - unlinked) * (turns < turns.gather(1, (lots * observed).argmax(1, keepdim=True)))
+        counted, has_flags = observed, self.training and len(self.flags)
+        if has_flags:  # A cell that is flagged as empty has its turn too, or its absence would give the flag away.
+            counted = (observed + (batch.cells.index_select(1, self.flags) == 1).to(turns.dtype) @ self.gates).clamp(
+                max=1
+            )
+        passed = (1 - unlinked) * (turns < turns.gather(1, (lots * counted).argmax(1, keepdim=True)))
+        shown = observed * passed
         # A row that scores few cells has a noisy estimate, so in training it counts for less. The mean is about 1.
         weight = 1.5 * _gain(observed, shown, unlinked).rsqrt() if self.training else None
+        if has_flags:
+            weight = 1.5 * _gain(counted, passed, unlinked).sqrt() / _gain(observed, shown, unlinked)
         return batch._replace(shown=shown + self._inputs(batch), unlinked=unlinked, weight=weight)
+
+    def _flags_first(self, turns: Tensor) -> Tensor:
+        """The turns, with each flag's before those of its cells."""
+        if not len(self.flags):
+            return turns
+        firsts = (turns[:, None] + 9 * (1 - self.gates)).amin(2) - 1e-5 * self.gates.sum(
+            1
+        )  # One flag may gate another.
+        return turns.index_copy(1, self.flags, torch.minimum(firsts, turns.index_select(1, self.flags)))
 
     def _inputs(self, batch: Batch) -> Tensor:
         return (self.likelihood.is_input & ~batch.cells.isnan()).to(batch.cells.dtype)

@@ -89,6 +89,8 @@ class Book:
     def gates(self) -> dict[int, list[int]]:
         """For each flag, the cells that are empty where it is 1. Hidden cells go with those that they are made of."""
         gates = {rule.columns[-1]: rule.columns[1:-1] for rule in self.rules if isinstance(rule, NotApplicable)}
+        for columns in gates.values():  # No gap is an ordinary one where its column does not apply.
+            columns += [gap.flag for gap in self.gaps if gap.flag is not None and gap.columns[0] in columns]
         gates |= {gap.flag: gap.columns for gap in self.gaps if gap.flag is not None}
         return {flag: columns + self.hidden_with(columns) for flag, columns in gates.items()}
 
@@ -150,7 +152,7 @@ class Book:
     def for_training(self, raw: np.ndarray) -> np.ndarray:
         """The user's rows, with all that their hidden cells and their gaps' flags can be."""
         rows = self.independent(raw).rows
-        rows[:, : self.width], is_void = raw, self._gated(rows)
+        rows[:, : self.width], is_void = raw, self.void(rows)
         for gap in self.gaps:
             if gap.flag is not None:
                 rows[:, gap.flag] = np.where(is_void[:, gap.columns[0]], np.nan, np.isnan(raw[:, gap.columns]).all(1))
@@ -164,7 +166,7 @@ class Book:
         while self.rules and unknown != (unknown := np.count_nonzero(np.isnan(rows))):
             for rule in sorted(self.rules, key=lambda rule: not isinstance(rule, NotApplicable)):
                 rows[:, rule.columns] = rule.solved(rows[:, rule.columns])
-        return np.where(was_unknown & self._gated(rows), np.nan, rows)
+        return np.where(was_unknown & self.void(rows), np.nan, rows)
 
     @np.errstate(all="ignore")
     def broken(self, rows: np.ndarray) -> np.ndarray:
@@ -182,7 +184,7 @@ class Book:
 
         With `blanks`, a cell stays empty where its flag says so.
         """
-        is_void = self._gated(known_or(known, drawn)) & np.isnan(known) & blanks
+        is_void = self.void(known_or(known, drawn)) & np.isnan(known) & blanks
         rows, drawn = known.copy(), np.where(is_void, np.nan, drawn)
         for rule in reversed(self.rules):  # A known result limits what it follows from.
             cells = rows[:, rule.columns]
@@ -225,7 +227,8 @@ class Book:
                 rows[np.ix_((uniform(len(rows)) < gap.share) & ~given[:, gap.columns].any(1), gap.columns)] = np.nan
         return rows
 
-    def _gated(self, rows: np.ndarray) -> np.ndarray:
+    def void(self, rows: np.ndarray) -> np.ndarray:
+        """For each cell, whether a flag says that it is empty."""
         is_void = np.zeros(rows.shape, bool)
         for flag, columns in self.gates.items():
             is_void[:, columns] |= rows[:, flag, None] == 1

@@ -9,7 +9,6 @@ from .search import MIN_CASES, Search
 
 _THURSDAY = 3  # 1 January 1970, counted from Monday.
 _MIN_DAYS, _MIN_WEEKS, _MIN_DATES, _MAX_TIED = 3, 6, 20, 0.2
-_LAST_DAY = 0
 
 
 @dataclass
@@ -17,14 +16,12 @@ class Calendar(Rule):
     """The cells are a date, any earlier date that it counts from, and then the date's hidden parts.
 
     Attributes:
-        parts: First "month", "week" or "day". Then perhaps "weekday", and "time" in the date's own steps.
+        parts: First "week" or "day". Then perhaps "weekday", and "time" in the date's own steps.
         per_day: How many steps a day has, for each date.
-        day_of_month: Where the dates are months. 0 is the last.
     """
 
     parts: list[str]
     per_day: list[int]
-    day_of_month: int | None
 
     def solved(self, cells: np.ndarray) -> np.ndarray:
         dates, parts = np.split(cells, [len(self.per_day)], 1)
@@ -47,13 +44,9 @@ class Calendar(Rule):
         return self._period(dates[:, 1] // self.per_day[1]) if len(self.per_day) > 1 else np.zeros(len(dates))
 
     def _period(self, days: np.ndarray) -> np.ndarray:
-        if self.parts[0] == "month":
-            return _recounted(days, "D", "M")
         return (days + _THURSDAY) // 7 if self.parts[0] == "week" else days
 
     def _day(self, periods: np.ndarray) -> np.ndarray:
-        if self.day_of_month is not None:
-            return _recounted(periods + (self.day_of_month == _LAST_DAY), "M", "D") + self.day_of_month - 1
         return 7 * periods - _THURSDAY if self.parts[0] == "week" else periods
 
 
@@ -77,38 +70,40 @@ def weekday(days: np.ndarray) -> np.ndarray:
 
 
 def counted_from(search: Search, date: int, earlier: int) -> Calendar | None:
-    """A date as the months, or the days and a time, after an earlier one. None if a plain difference does as well."""
+    """A date as the days since an earlier one, and its time. None if a plain difference does as well."""
+    if search.dates.get(date) != "days":
+        return None
     per_day = [_per_day(search, index) for index in (date, earlier)]
-    if (day := _day_of_month(search, date)) is not None:
-        return _rule(search, [date, earlier], ["month"], day)
     waits = search.cases([date, earlier]) @ [1 / per_day[0], -1 / per_day[1]]
     if per_day[0] == per_day[1] and (per_day[0] == 1 or np.median(waits) < 1):
         return None
-    return _rule(search, [date, earlier], ["day", "time"][: 1 + (per_day[0] > 1)], None)
+    return _rule(search, [date, earlier], ["day", "time"][: 1 + (per_day[0] > 1)])
 
 
 def find(search: Search) -> None:
     """A date with few values, or with one that many rows share, is left to its margin."""
-    for index in search.days:
+    for index in search.dates:
         values, per_day = search.cases([index])[:, 0], _per_day(search, index)
-        if index in {*search.data.inputs, *search.twins} or not per_day or search.distinct[index] < _MIN_DATES:
+        if (
+            index in {*search.data.inputs, *search.twins}
+            or search.dates[index] != "days"
+            or search.distinct[index] < _MIN_DATES
+        ):
             continue
         days = values // per_day
         if not search.can_derive(index, []):
             allowed = np.unique(weekday(search.column(index) // per_day))
             if len(allowed := allowed[~np.isnan(allowed)]) < 7 and len(np.unique(days)) >= MIN_CASES:
                 search.rules.append(Weekdays("", [index], [], per_day, allowed.astype(int).tolist()))
-        elif (day := _day_of_month(search, index)) is not None:
-            search.rules.append(_rule(search, [index], ["month"], day))
         elif np.unique(values, return_counts=True)[1].max() <= _MAX_TIED * len(values) and np.ptp(days) >= _MIN_DAYS:
-            parts = ["week", "weekday"] if np.ptp(days) >= 7 * _MIN_WEEKS else ["day"]
+            parts = ["week", "weekday"] if np.ptp(days) >= 7 * _MIN_WEEKS and np.ptp(weekday(days)) else ["day"]
             if len(parts := parts + ["time"] * (per_day > 1)) > 1 and not _is_key(search, index):
-                search.rules.append(_rule(search, [index], parts, None))
+                search.rules.append(_rule(search, [index], parts))
 
 
-def _rule(search: Search, dates: list[int], parts: list[str], day_of_month: int | None) -> Calendar:
+def _rule(search: Search, dates: list[int], parts: list[str]) -> Calendar:
     hidden = [search.new_hidden(7 * (part == "weekday")) for part in parts]
-    return Calendar("", dates + hidden, dates[:1], parts, [_per_day(search, index) for index in dates], day_of_month)
+    return Calendar("", dates + hidden, dates[:1], parts, [_per_day(search, index) for index in dates])
 
 
 def _is_key(search: Search, index: int) -> bool:
@@ -116,21 +111,4 @@ def _is_key(search: Search, index: int) -> bool:
 
 
 def _per_day(search: Search, index: int) -> int:
-    return round(1 / search.days[index])
-
-
-def _day_of_month(search: Search, index: int) -> int | None:
-    """The day of the month on which all of a column's dates fall, if there is one."""
-    days = np.unique(search.column(index)) * search.days[index]
-    days = days[~np.isnan(days)]
-    for after in (0, 1):
-        found = np.unique(days + after - _recounted(_recounted(days + after, "D", "M"), "M", "D")) + 1
-        if len(found) == 1 and found[0] % 1 == 0 and found[0] <= (1 if after else 28):
-            return _LAST_DAY if after else int(found[0])
-    return None
-
-
-def _recounted(counts: np.ndarray, unit: str, wanted: str) -> np.ndarray:
-    """Days or months since 1970, as the other."""
-    whole = np.nan_to_num(counts).clip(-1e9, 1e9).astype(np.int64)
-    return whole.astype(f"M8[{unit}]").astype(f"M8[{wanted}]").astype(np.int64) + 0 * counts
+    return round(1 / search.scales[index])

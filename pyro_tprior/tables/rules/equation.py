@@ -126,8 +126,9 @@ def _fitted(search: Search, columns: list[int]) -> Equation | None:
     """The equation that gives the first column from the others, if all rows keep one."""
     cells = search.cases(columns)
     weights = np.array([-1.0, *map(_simplest, *_regression(cells[:, 1:], cells[:, 0]))])
-    in_days = [weight / search.days[index] for index, weight in zip(columns, weights) if index in search.days]
-    if abs(sum(in_days)) > 1e-9 * np.abs(in_days).sum():  # Only the time between dates is an amount.
+    # Only the time between dates is an amount, though a count of days or months may restate one date.
+    of_dates = weights / search.scale(columns) * np.isin(columns, list(search.dates))
+    if abs(of_dates.sum()) > 1e-9 * np.abs(of_dates).sum() and list(np.abs(weights)) != [1, 1]:
         return None
     # A column that seldom moves gives a fit through its few other rows.
     if min(len(cells) - np.unique(each, return_counts=True)[1].max() for each in cells.T) < _SPARE_ROWS // 2:
@@ -149,6 +150,8 @@ def _options(search: Search, columns: list[int], weights: np.ndarray, constant: 
     total = lone[0] if lone else None if np.ptp(np.sign(weights)) == 0 else 0
     # A total with few values, or a coarser step, has a shape of its own that a sum of drawn parts would lose.
     merits = distinct * np.where(np.arange(len(columns)) == total, 2, 1)
+    if len(columns) == 2:
+        merits[np.isin(columns, list(search.dates))] = 0
     ranked = np.lexsort([-merits, grains.round(12)]).tolist()
     free = [place for place in ranked if search.can_derive(columns[place], columns)]
     choices = [(free[:1], 0.45 * grains.min())]
@@ -172,8 +175,7 @@ def _simplest(value: float, doubt: float) -> float:
 
 
 def _text(search: Search, columns: list[int], weights: np.ndarray, constant: float, total: int | None) -> str:
-    """Dates count in days."""
-    weights = weights / [search.days.get(index, 1) for index in columns]
+    weights = weights / search.scale(columns)
     unit = weights[0] if total is None else -weights[total]
     terms = {index: weight / unit for index, weight in sorted(zip(columns, weights))}
     if total is None:

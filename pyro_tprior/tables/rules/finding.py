@@ -35,14 +35,14 @@ def rules_of(
         inequality.find(search)
     calendar.find(search)
     found = gaps.find(search)
-    return Book(search.width, search.in_order(), search.hidden, found, [*search.days, *_counters(search)])
+    return Book(search.width, search.in_order(), search.hidden, found, [*search.dates, *_counters(search)])
 
 
 def _counters(search: Search) -> list[int]:
     """Columns of different numbers that rise steadily down the table, or fill their range as serial numbers do."""
     found, places = [], np.sort(search.rows[: len(search.sample)])
     for index in np.flatnonzero(search.distinct >= max(MIN_CASES, _DISTINCT * len(places))).tolist():
-        if index in {*search.days, *search.levels}:
+        if index in {*search.scales, *search.levels}:
             continue
         values, rows = (each[~np.isnan(search.sample[:, index])] for each in (search.sample[:, index], places))
         rises = (np.diff(values) >= 0).all() and np.corrcoef(values, rows)[0, 1] >= _STEADY

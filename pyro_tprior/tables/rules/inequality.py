@@ -41,16 +41,18 @@ class Inequality(Rule):
 def take(search: Search, rule: Inequality) -> None:
     """An ordering also gives the model the ratio or the difference, in which equality is a spike."""
     search.rules.append(rule)
-    scales = np.array(rule.weights) / [search.days.get(index, 1) for index in rule.columns]
+    scales = rule.weights / search.scale(rule.columns)
     if len(scales) != 2 or rule.constant or abs(scales.sum()) > 1e-9 or len(search.hidden) >= _MAX_COORDINATES:
         return
     lower, upper = columns = [rule.columns[place] for place in scales.argsort()]
-    cases = search.cases(columns) * [search.days.get(index, 1) for index in columns]
+    cases = search.cases(columns) * search.scale(columns)
     if len(cases) < _FEW_VALUES or search.twins & {*columns} or search.distinct[columns].min() <= _FEW_VALUES:
         return
-    are_dates, steps = lower in search.days, dict(zip(columns, map(search.step, columns)))
+    are_dates, steps = lower in search.scales, dict(zip(columns, map(search.step, columns)))
     pairs = [(each, base) for each, base in (columns, columns[::-1]) if search.can_derive(each, columns)]
-    pairs = [(each, base) for each, base in pairs if are_dates or steps[each] <= steps[base]]
+    pairs = [
+        (each, base) for each, base in pairs if steps[each] * search.scale([each]) <= steps[base] * search.scale([base])
+    ]
     if not are_dates and cases.min() >= 0 and np.median(cases[:, 1]) >= _FINE_STEPS * steps[lower]:
         for each, base in pairs:
             if base == upper or np.nanmin(search.column(lower)) > 0:
@@ -63,47 +65,54 @@ def take(search: Search, rule: Inequality) -> None:
     ties = dict(zip(columns, (np.unique(each, return_counts=True)[1].max() for each in cases.T)))
     # The column that keeps its own margin is the earlier one, unless the other has a spike.
     for each, base in sorted(pairs, key=lambda pair: ties[pair[0]] * (2 if pair[0] == lower else 1))[:1]:
-        if are_dates and (counted := calendar.counted_from(search, each, base)):
+        if counted := calendar.counted_from(search, each, base):
             return search.rules.append(counted)
+        if np.ptp(search.scale(columns)):
+            return
         sign = 1.0 if each == upper else -1.0
-        own = [steps[each], steps[base], 1.0 if are_dates else min(steps.values())]
+        own = [steps[each], steps[base], min(steps.values())]
         search.rules.append(Equation("", [each, base, search.new_hidden()], [each], [sign, -sign, -1], 0, own, None, 0))
 
 
 def find(search: Search) -> None:
     """Pairs in one unit that overlap, and so would often be out of order if one were shuffled."""
     numbers = [index for index in search.numbers if search.distinct[index] > 2]
-    numbers = [index for index in numbers if index in search.days or index not in search.twins]
+    numbers = [index for index in numbers if index in search.dates or index not in search.twins]
     found: dict[tuple[int, int], float] = {}
     for window in windows(numbers):
-        cells = search.sample[:, window] * [search.days.get(index, 1) for index in window]
+        cells = search.sample[:, window] * search.scale(window)
         some = cells[:: len(cells) // _GLANCE_ROWS + 1]
         in_order = ~(some[:, :, None] > some[:, None]).any(0) & (np.nanmax(cells, 0)[:, None] > np.nanmin(cells, 0))
         for lower, upper in np.argwhere(in_order & ~np.eye(len(window), dtype=bool)).tolist():
             pair = window[lower], window[upper]
             if pair not in found and not (cells[:, lower] > cells[:, upper]).any():
                 found[pair] = _overlap(search, *pair) if search.may_try(Inequality) else 0.0
-    exact, held = list(search.seen), set[tuple[int, int]]()
+    exact, held = list(search.seen), []
     for lower, upper in sorted(filter(found.get, found), key=lambda pair: -found[pair]):  # The tightest first.
         if lower in sources(exact, {upper}) or upper in sources(exact, {lower}):
             continue
-        weights = [-search.days.get(lower, 1.0), search.days.get(upper, 1.0)]
+        weights = (search.scale([lower, upper]) * [-1, 1]).tolist()
         text = f"{search.spelt(lower)} <= {search.spelt(upper)}"
         rule = Inequality(text, [lower, upper], [], weights, 0.0, [search.step(lower), search.step(upper)])
         if not any(search.breaks(rule)) and search.wants(rule):
-            is_implied = any(first == lower and (second, upper) in held for first, second in held)
-            held.add((lower, upper))
-            if not is_implied:
-                take(search, rule)
-            elif np.isnan(search.sample).any():  # The column between them may have a gap.
-                search.rules.append(rule)
+            held.append(rule)
+    pairs = {tuple(rule.columns) for rule in held}
+    for rule in held:
+        between = [each for each in numbers if {(rule.columns[0], each), (each, rule.columns[1])} <= pairs]
+        if not between:
+            take(search, rule)
+        elif np.isnan(search.sample[:, between]).any(0).all():  # It is then all that keeps some rows in order.
+            search.rules.append(rule)
 
 
 def _overlap(search: Search, lower: int, upper: int) -> float:
     """The share of shuffled rows that would be out of order, or 0 if the ordering is not to be believed."""
-    are_dates = lower in search.days
-    cases = search.cases([lower, upper]) * [search.days.get(index, 1) for index in (lower, upper)]
-    if are_dates != (upper in search.days) or len(cases) < MIN_CASES:
+    are_dates, cases = lower in search.scales, search.cases([lower, upper]) * search.scale([lower, upper])
+    if (
+        are_dates != (upper in search.scales)
+        or search.dates.get(lower) != search.dates.get(upper)
+        or len(cases) < MIN_CASES
+    ):
         return 0.0
     first, second = cases.T
     overlap = np.sort(second).searchsorted(first).mean() / len(cases)

@@ -9,7 +9,7 @@ from ...data.units import MIN_UNITS, holders
 from .rule import Rule, known_or, only
 from .search import EVIDENCE, MIN_CASES, Search, windows
 
-_MAX_LEVELS, _MIN_LEVEL_ROWS, _SLIPS = 64, 30, 0.002
+_MAX_LEVELS, _MIN_LEVEL_ROWS, _SLIPS = 64, 30, 0.005
 _MAX_ORDINARY = 0.5  # Where most of the other rows have gaps too, a level with nothing else is no surprise.
 
 
@@ -48,7 +48,7 @@ class NotApplicable(Rule):
 
 
 def find(search: Search) -> None:
-    """Each column takes the key that explains most of its gaps. One row in 500 may be a slip."""
+    """Each column takes the key that explains most of its gaps. One row in 200 may be a slip."""
     gaps, best = np.isnan(search.sample), dict[int, tuple[float, int]]()
     is_gappy = gaps.any(0) & ~gaps.all(0) & ~np.isin(range(search.width), search.data.inputs)
     is_key = (search.distinct > 1) & (search.distinct <= _MAX_LEVELS)
@@ -85,9 +85,9 @@ def _levels(search: Search, key: int, index: int) -> tuple[tuple[float, ...], fl
     empty, counts = np.bincount(codes, is_empty[seen]), holders(codes.astype(float), units[seen], len(values))
     is_listed = (empty >= (1 - _SLIPS) * rows) & (counts >= MIN_UNITS)
     is_listed &= values < (len(search.levels[key]) if key in search.levels else np.inf)  # Rare levels have no name.
-    if key in search.days or is_listed.all():
+    if key in search.scales or is_listed.all():
         return None
-    if (ordinary := empty[~is_listed].sum() / rows[~is_listed].sum()) > 5 * _SLIPS:
+    if (ordinary := empty[~is_listed].sum() / rows[~is_listed].sum()) > 2 * _SLIPS:
         is_listed &= counts >= _MIN_LEVEL_ROWS
     if ordinary > _MAX_ORDINARY or counts[is_listed].sum() * -np.log(is_empty.mean()) < EVIDENCE:
         return None

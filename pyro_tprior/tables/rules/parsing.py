@@ -93,22 +93,24 @@ def _rule(search: Search, schema: Schema, text: str, sign: str, left: list[Token
         return one_hot.of(search, indices, not is_equation, text)
     for index in filter(search.levels.__contains__, indices):
         raise ValueError(f"the rule {text!r} computes with {search.names[index]!r}, which is a category")
+    if len({search.dates[index] for index in indices if index in search.dates}) > 1:
+        raise ValueError(f"the rule {text!r} mixes monthly dates with finer ones")
     if len(indices) > len(terms):
         if not is_equation or constant or sum(terms.values()) or (len(terms), len(set(indices))) != (2, 3):
             raise _unreadable(text)
         return product.of(search, indices, text)
-    weights = [weight * search.days.get(index, 1) for (index,), weight in terms.items()]
+    weights = [weight * search.scales.get(index, 1) for (index,), weight in terms.items()]
     if is_equation:
         return equation.declared(search, text, indices, weights, constant)
     return Inequality(text, indices, [], weights, constant, list(map(search.step, indices)), len(sign) == 1)
 
 
 def _terms(search: Search, schema: Schema, text: str, side: list[Token], other: list[Token]) -> Terms:
-    """One side of a comparison. Dates count in days."""
-    if len(other) == 1 and other[0] in search.days and all(isinstance(token, str) for token in side):
+    """One side of a comparison. Dates count in days, or in months if they are monthly."""
+    if len(other) == 1 and other[0] in search.scales and all(isinstance(token, str) for token in side):
         index, date = int(other[0]), re.sub(r"(?<=\d) (?=[-:/])|(?<=[-:/]) |['\"]", "", " ".join(map(str, side)))
         condition = read_condition(replace(schema, inputs=[]), {search.names[index]: (date.strip(), None)})
-        return {(): condition.choices[index][0, 0] * search.days[index]}
+        return {(): condition.choices[index][0, 0] * search.scales[index]}
     for token in side:
         if isinstance(token, str) and re.match(r"[^\W\d]", token):
             _locate(search, text, token)

@@ -27,6 +27,8 @@ class Product(Rule):
         product, first, second = cells.T
         exact = np.c_[np.where((first == 0) | (second == 0), 0, first * second), product / second, product / first]
         exact[np.isinf(exact)] = np.nan
+        if self.tolerance is None:  # A hidden ratio takes the blame for a zero.
+            exact[(product == 0) & np.isnan(first), 1:] = np.nan, 0
         neat = known_or(cells, rounded(exact, self.steps))
         return np.where(self.broken(neat)[:, None], known_or(cells, exact), neat)
 
@@ -46,7 +48,7 @@ def of(search: Search, columns: list[int], text: str = "") -> Product:
 
 
 def find(search: Search) -> None:
-    numbers = [index for index in search.numbers if index not in {*search.days, *search.twins}]
+    numbers = [index for index in search.numbers if index not in {*search.scales, *search.twins}]
     for window in windows([index for index in numbers if search.distinct[index] > 2], _WINDOW):
         cells = search.sample[:, window]
         glance = cells[np.argsort(-(np.abs(cells) > 0).sum(1), kind="stable")[:_GLANCE_ROWS]]

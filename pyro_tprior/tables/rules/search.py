@@ -32,8 +32,13 @@ class Search:
         self.data, self.rows, self.width, self.ignored = data, rows, data.values.shape[1], list(ignored)
         self.names = data.columns or [f"x{index}" for index in range(self.width)]
         self.levels = {index: data.levels[name] for index, name in enumerate(self.names) if name in data.levels}
-        facts = (data.types.get(name, {}).get("date") for name in self.names)
-        self.days = {index: each["step"] / DAY for index, each in enumerate(facts) if each}  # In a date's step.
+        facts = enumerate(data.types.get(name, {}).get("date") for name in self.names)
+        timed = {index: each for index, each in facts if each}
+        # Dates, times of day and durations count in days, or else in months. A column's step is this many.
+        self.scales = {index: each.get("months") or each["step"] / DAY for index, each in timed.items()}
+        self.dates = {
+            index: "months" if "months" in each else "days" for index, each in timed.items() if each["is_day"]
+        }
         chosen = np.sort(rows[:_SAMPLE_ROWS])
         self.sample, self.units = np.asarray(data.values[chosen], float), data.units[chosen]
         ordered = np.sort(self.sample, 0)
@@ -70,6 +75,9 @@ class Search:
             ticks = None if decimals is None else np.round(values * 10**decimals).astype(np.int64)
             self._steps[index] = 0.0 if ticks is None else int(np.gcd.reduce(ticks)) / 10 ** (decimals or 0)
         return self._steps[index]
+
+    def scale(self, columns: Iterable[int]) -> np.ndarray:
+        return np.array([self.scales.get(index, 1.0) for index in columns])
 
     def spelt(self, index: int) -> str:
         """A column's name, as a rule has it."""
