@@ -232,7 +232,7 @@ def _infer(name: str, column: pa.ChunkedArray, categories: bool) -> str:
         return "number" if contents.is_numeric(column) else "text"
     if contents.is_code(column):
         return "code"
-    has_letters = categories and identifiers.is_code_name(name) and contents.count(contents.tidy(column), r".*[a-z].*")
+    has_letters = identifiers.is_code_name(name) and contents.count(contents.tidy(column), r".*[a-z].*")
     if has_letters or (categories and contents.is_few_ranges(column)):
         return "text"
     return "amount" if contents.is_numeric(column) or amounts.are_amounts(column) else "text"
