@@ -74,4 +74,5 @@ def test_no_cluster_centre_is_a_row(distinct, copies):
 def test_text_that_only_repeats_because_its_rows_do_is_carried():
     table = visits(np.random.default_rng(3), 60).assign(note=[f"call jo{i}@example.org" for i in range(60)])
     run = tp.train(pd.concat([table] * 5), epochs=1, out="run")
-    assert run.schema.carried == {"note": "no level has three rows"} and b"example.org" not in saved_text()
+    assert run.schema.carried == {"patient": "id", "note": "no level has three rows"}
+    assert b"example.org" not in saved_text()

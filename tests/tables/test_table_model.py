@@ -50,7 +50,7 @@ def test_the_kinds_are_inferred_and_printed(run):
 
 
 def test_samples_keep_each_columns_habits(run):
-    real, new = claims(2000).drop(columns=["id", "note"]), run.sample(40_000)
+    real, new = claims(2000).drop(columns="note"), run.sample(40_000)
     assert new.dtypes.equals(real.dtypes) and set(new.drivers) == {1, 2, 3, 4}
     assert (new.premium > 0).all() and (new.premium == new.premium.round(2)).all() and new.paid.min() == 0
     assert (new.rate == 0.19).all() and (new.country == "NL").all() and new.paid.max() > real.paid.max()
@@ -131,7 +131,7 @@ def test_a_condition_that_no_row_meets_is_not_answered_in_silence(run):
 def test_explain_points_to_the_wrong_cell_and_is_calibrated(run):
     real = claims(200, seed=4)
     surprises = run.explain(real)
-    assert list(surprises) == list(run.sample(1)) and (surprises >= 0).all(axis=None)
+    assert ["id", *surprises] == list(run.sample(1)) and (surprises >= 0).all(axis=None)
     assert 0.01 < (surprises[["cover", "premium"]] > -np.log(0.05)).mean(axis=None) < 0.1
     for name, value in {"drivers": 40, "vehicle": "tram", "rate": 0.21, "country": "BE", "cover": 1e7}.items():
         wrong = run.explain(real[:30].assign(**{name: value, "paid": np.nan}))
@@ -212,7 +212,7 @@ def test_a_kind_can_be_declared(cli, cli_error):
 @pytest.mark.parametrize(
     "table",
     [
-        pd.DataFrame({"shop": [f"s{index % 1000}" for index in range(3500)], "size": np.arange(3500) % 7}),
+        pd.DataFrame({"shop": [f"the shop {index % 1000}" for index in range(3500)], "size": np.arange(3500) % 7}),
         pd.DataFrame({"only": ["a", "b", None, "a"] * 10}),
         pd.DataFrame({"same": [2.5] * 30}),
         pd.DataFrame({"a": [1.5, 2.5], "b": [0, 0]}),

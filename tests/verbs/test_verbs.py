@@ -90,8 +90,8 @@ def test_replayed_single_rows_follow_gaps_and_changed_weights(rows, monkeypatch)
 
 def test_a_dataframe_comes_back_as_a_dataframe(frame):
     before, run = frame.copy(), tp.train(frame, exclude="name", epochs=2)
-    assert list(run.encode(frame)) == ["name", "day", *(f"z{i}" for i in range(run.config.latent_dim))]
-    assert list(run.reconstruct(frame)) == list(frame) and list(run.sample(3)) == [*"abcd", "count"]
+    assert list(run.encode(frame)) == ["name", *(f"z{i}" for i in range(run.config.latent_dim))]
+    assert list(run.reconstruct(frame)) == list(frame) and list(run.sample(3)) == [*"abcd", "count", "day"]
     filled = run.impute(frame)
     assert filled.notna().all().all()
     pd.testing.assert_frame_equal(filled.mask(frame.isna()), frame, check_exact=True)
