@@ -60,8 +60,8 @@ class Schema:
         all_columns = data.table.names if data.columns and data.table else data.columns
         columns = data.columns, all_columns, data.carried
         shape, pixels = list(data.shape), scaling == "pixels"
-        facts = data.levels, data.types, from_integers, data.inputs, data.ids
-        return cls(shape, *columns, center, scale, pixels, background, *facts)
+        own = {name: getattr(data, name) for name in ("levels", "types", "inputs", "ids")}
+        return cls(shape, *columns, center, scale, pixels, background, from_integers=from_integers, **own)
 
     @property
     def features(self) -> int:
