@@ -61,7 +61,7 @@ def _softplus(_: Node, outs: Sequence[Tensor], x: Tensor, *options: float) -> li
     """torch vectorises it only on contiguous memory."""
     if x.is_contiguous():
         return None
-    return [(outs[0].copy_, (x,)), (partial(torch.nn.functional.softplus, out=outs[0]), (outs[0], *options))]
+    return [(outs[0].copy_, (x,)), (partial(aten.softplus.out, out=outs[0]), (outs[0], *options))]
 
 
 def _layer_norm(

@@ -3,14 +3,11 @@
 The prices are fixed and no clock is read, so the same calls always take the same path.
 """
 
-from collections.abc import Hashable
-
-SNAPSHOT = 0.5
-TRIAL = 6.0
+TRIAL = 6.5  # With its snapshot.
 RECORDING = 14.0
-_PRICE = SNAPSHOT + TRIAL + RECORDING
-_START, _CEILING = _PRICE + 2.5 * TRIAL, 200.0  # The first steps often set something up, which fails their trials.
-_EARNED_BY_PLAIN_STEP, _EARNED_BY_REPLAY = 0.005, 0.5
+_PRICE = TRIAL + RECORDING
+_START, _CEILING = _PRICE + 2.2 * TRIAL, 200.0  # The first steps often set something up, which fails their trials.
+_EARNED_BY_PLAIN_STEP, _EARNED_BY_REPLAY = 0.01, 0.5
 _WHOLE_REPLAY, _LOOK_UP = 0.4, 0.04
 _SOON = 8  # What comes back within this many steps is likely to repay a recording within a few hundred.
 _RARE_VISITS = 32
@@ -59,10 +56,11 @@ class Budget:
     def __init__(self) -> None:
         self.left, self.now = _START, 0
         self._recordings = self._loans = self._newest = self._alike = 0
-        self._last_miss: Hashable = None
+        self._last_miss: tuple | None = None
+        self._may_differ = False
 
     def allows_recording(self) -> bool:
-        return self.left >= TRIAL + RECORDING
+        return self.left >= _PRICE
 
     def spend(self, price: float) -> None:
         self.left -= price
@@ -81,12 +79,18 @@ class Budget:
             self.lend(up_to=2 if merit.made < self._newest else 1)
         merit.left, merit.used, self._alike = min(merit.left + _EARNED_BY_REPLAY, 20.0), self.now, 0
 
-    def missed(self, how: Hashable) -> None:
-        """Note why no recording fits. If that stays the same, the program has settled, on another path."""
-        self._alike = self._alike + 1 if how is not None and how == self._last_miss else 0
-        self._last_miss = how
+    def missed(self, how: tuple | None, may_differ: bool) -> None:
+        """Note why no recording fits. If that stays the same, the program has settled, on another path.
+
+        Args:
+            how: None once the recordings that would tell have been dropped.
+            may_differ: Whether steps that miss in this way may still differ from each other.
+        """
+        is_alike = self._alike >= _SOON // 2 if how is None else how == self._last_miss
+        self._alike, self._last_miss = self._alike + 1 if is_alike else 0, how
+        self._may_differ = may_differ if how else self._may_differ
         if self._alike == _SOON:
-            self.lend()
+            self.lend(up_to=1 if self._may_differ else 2)
 
     def lend(self, up_to: int = 1) -> None:
         if self._loans < min(up_to, self._recordings):

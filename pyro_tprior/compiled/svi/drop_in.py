@@ -36,8 +36,8 @@ _MAX_OPERATORS = 50_000  # Each takes some kilobytes while the graph is simplifi
 _PAID_AFTER_STEPS = 128
 # Past these counts of plain steps, a warning says why they are plain.
 _MAX_SILENT_STEPS, _MAX_NEW_IN_A_ROW = 200, 12
-# A plain step costs about as much as checking this many attributes, for each operator that it runs.
-_STATE_PER_OPERATOR = 200
+# For each operator that it runs, a plain step costs about as much as checking, or finding, this many attributes.
+_STATE_PER_OPERATOR, _SNAPSHOT_PER_OPERATOR = 200, 4
 _TOO_MANY_KINDS = "its arguments come in too many shapes or types to record, or are new objects at each step"
 
 
@@ -71,6 +71,12 @@ class _Signature:
     wait: int = 0  # Plain steps before the next recording.
     failures: int = 0
     reason: str = ""  # Why the last recording did not fit.
+
+    def notes_varying(self, arguments: Arguments) -> bool:
+        """Note which of the step's own numbers differ from the first ones. True if one does for the first time."""
+        first, known = self.arguments.numbers, len(self.varying)
+        self.varying.update(i for i in range(arguments.own_numbers) if arguments.numbers[i] != first[i])
+        return len(self.varying) > known
 
 
 class CompiledSVI(SVI):
@@ -179,22 +185,27 @@ class CompiledSVI(SVI):
             elif (loss := self._replay(signature, program, arguments)) is not None:
                 return loss
         is_unknown = signature.reason and not self._misses  # Only a recording can tell one path from another.
-        self._budget.missed(None if is_unknown else (id(signature), *self._misses))
+        self._budget.missed(None if is_unknown else (id(signature), *self._misses), may_differ=bool(outdated))
+        if signature.notes_varying(arguments):
+            self._budget.lend()
         young = [program.state for program in outdated if program.steps < _PAID_AFTER_STEPS]
         states, self._first_state = [self._first_state, *young], None
         if any(states) and self._follows_more(filter(None, states)):
             self._budget.lend()
-            arguments = Arguments(arguments.args, arguments.kwargs, self._followed)
             self._signatures.clear()
-            demand, signature, outdated = signature.demand, self._signature(arguments), []
-            signature.wait, signature.demand = 0, demand
+            old, arguments = signature, Arguments(arguments.args, arguments.kwargs, self._followed)
+            signature, outdated = self._signature(arguments), []
+            signature.wait, signature.demand, signature.varying = 0, old.demand, old.varying
         if signature.wait > 0:
             signature.wait -= 1
             return None
-        # State that was only touched may still be equal, which a snapshot shows for far less than a recording costs.
-        if not (any(not program.state_differed for program in outdated) or self._may_record(signature)):
+        return self._refresh_or_record(signature, arguments, outdated)
+
+    def _refresh_or_record(self, signature: _Signature, arguments: Arguments, outdated: list[Program]) -> Any:
+        """State that was only touched may still be equal, which a snapshot shows for less than a recording costs."""
+        refreshes = self._budget.left > 0 and any(not program.state_differed for program in outdated)
+        if not (refreshes or self._may_record(signature)):
             return None
-        self._budget.spend(budget.SNAPSHOT)
         try:
             state = self._snapshot(arguments) if self.recheck else None
         except NotStaticError as error:
@@ -205,10 +216,11 @@ class CompiledSVI(SVI):
                 signature.reason = f"Python state that it can reach keeps changing ({changed})"
                 program.state_differed = True
                 continue
-            program.state = state
+            program.state, signature.reason = state, "Python state that it can reach keeps being replaced"
+            self._budget.spend(state.size / (_SNAPSHOT_PER_OPERATOR * len(program.recording.graph.nodes) + 1))
             if (loss := self._replay(signature, program, arguments)) is not None:
                 return loss
-        return self._record(signature, arguments, state) if self._may_record(signature) else None
+        return self._record(signature, arguments, state) if not refreshes or self._may_record(signature) else None
 
     def _may_record(self, signature: _Signature) -> bool:
         """Whether a recording is likely to pay. If none has been for long, warn."""
@@ -298,11 +310,9 @@ class CompiledSVI(SVI):
             return loss
         self._budget.spend(budget.RECORDING)
         merit = self._budget.recorded()
-        first = signature.arguments.numbers
-        signature.varying |= {index for index, number in enumerate(arguments.numbers) if number != first[index]}
-        signature.varying.update(range(arguments.own_numbers, len(first)))
+        lifted = sorted(signature.varying | set(range(arguments.own_numbers, len(arguments.numbers))))
         try:
-            program = Program(self, arguments, trial, state, sorted(signature.varying))
+            program = Program(self, arguments, trial, state, lifted)
             if state is not None and state.size > 5000 + _STATE_PER_OPERATOR * len(program.recording.graph.nodes):
                 raise NotStaticError("checking all the Python state that it can reach would cost more than it saves")
         except Exception as error:

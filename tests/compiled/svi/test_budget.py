@@ -42,6 +42,42 @@ def test_a_program_that_settles_after_its_first_recording_gets_another(recorded)
     assert recorded == [1, 10] and outcome.replayed == 21 and not outcome.reasons
 
 
+def test_a_number_that_starts_to_vary_is_followed_beside_a_global_that_does(recorded):
+    def build():
+        settings = {}
+
+        def step(svi, index):
+            settings["t"] = index / 9
+            return svi.step(rows(), index, max(1, index))
+
+        return program(lambda x, early, late: (settings["t"] + early - late) / 9, step=step)
+
+    assert both_ways(build).replayed == 23 and recorded == [1, 2]
+
+
+def test_a_program_that_settles_in_its_third_phase_gets_a_third_recording(recorded):
+    def build():
+        return program(lambda x, i: 1.0 * (i > 2) + (i > 4), step=lambda svi, i: svi.step(rows(), i))
+
+    assert both_ways(build, steps=30).replayed >= 20 and len(recorded) == 3
+
+
+def test_large_state_that_is_replaced_by_its_equal_is_not_searched_at_every_step(monkeypatch):
+    taken, snapshot = [], drop_in.Snapshot
+    monkeypatch.setattr(drop_in, "Snapshot", lambda *args: taken.append(None) or snapshot(*args))
+
+    def build():
+        held = {}
+
+        def step(svi, index):
+            held["levels"] = [0.5] * 5000
+            return svi.step(rows())
+
+        return program(lambda x: held["levels"][0], step=step)
+
+    assert "keeps being replaced" in both_ways(build, steps=60).reasons[0] and len(taken) < 10
+
+
 def test_recordings_that_each_serve_briefly_stop_being_made(recorded):
     both_ways(lambda: program(lambda x, t: math.sin(t), step=lambda svi, i: svi.step(rows(), i // 3)), steps=100)
     assert len(recorded) == 2
