@@ -32,6 +32,9 @@ class Inference(Protocol):
     def predictive(self, batch: Batch, particles: int) -> Predictive:
         """The distribution of each gap, given its row's observed cells."""
 
+    def best_guess(self, batch: Batch, particles: int) -> Tensor:
+        """Each gap's median or likeliest class. The other cells are arbitrary. It sizes its own passes."""
+
     def surprises(self, batch: Batch, particles: int) -> Tensor:
         """Each observed cell's surprise, given the rest of its row."""
 

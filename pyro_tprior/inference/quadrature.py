@@ -52,6 +52,9 @@ class Quadrature:
         chain = self._trace(batch).nodes["x"]["fn"]
         return self.vae.predictive(chain.given(), self._posterior(chain).unsqueeze(-1))
 
+    def best_guess(self, batch: Batch, particles: int) -> Tensor:
+        return self.predictive(batch, particles).best_guess(batch.cells.isnan())
+
     def surprises(self, batch: Batch, particles: int) -> Tensor:
         """Two passes, because a wrong cell misleads the decoder about the others, and so about z, which excuses it.
 

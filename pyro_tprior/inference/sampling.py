@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,16 +12,20 @@ from torch import Tensor
 
 from ..batch import Batch
 from ..distributions.noise import rewinding, seeded
+from ..distributions.sharing import SharedNoise
 from ..distributions.summaries import bare, center
 from ..likelihoods import Predictive
 from ..memory import draws_at_once, rows_answered_at_once, rows_at_once
+from ..tables.vae import TableVAE
 from ..vae import VAE
 from . import density
+from .climbing import climb
 from .hmc import hmc
 from .traces import log_density, trace
 
 MAX_KEPT = 1024
 _PRIOR_SHARE = 0.25
+STARTS, _CLIMB_STEPS, _ORDINARY_SCORE = 8, 4, 8.0
 _MIN_EFFECTIVE, _CHAINS, _BURN_IN = 32, 32, 6
 # Past this many cells, several that lie far apart are hidden at once, so that the cost grows linearly with the width.
 _MAX_GROUPS = 48
@@ -45,6 +50,22 @@ class Sampling:
 
     def predictive(self, batch: Batch, particles: int) -> Predictive:
         return _predictive(self.vae, batch, particles)
+
+    def best_guess(self, batch: Batch, particles: int) -> Tensor:
+        """An ordinary row with most of its cells pins z down, so a few modes serve as well as many draws."""
+        vae, missing, guesses = self.vae, batch.cells.isnan(), torch.zeros_like(batch.cells)
+        is_pinned = torch.zeros_like(missing[:, 0])
+        if type(vae) is TableVAE and not vae.latent.amortized:
+            gaps, known = (missing & ~vae.likelihood.is_input).sum(1), vae.scored(batch.cells).sum(1)
+            is_pinned = (gaps < known) & ~(batch.cells[:, : vae.likelihood.numbers].abs() > _ORDINARY_SCORE).any(1)
+        ways = (is_pinned, _at_modes, STARTS), (~is_pinned, partial(_predictive, particles=particles), particles)
+        for chosen, answer, cost in ways:
+            for rows in (
+                chosen.nonzero()[:, 0].split(self.rows_at_once(min(cost, MAX_KEPT), True)) if chosen.any() else ()
+            ):
+                with rewinding(guesses.device):
+                    guesses[rows] = answer(vae, batch.select(rows)).best_guess(missing[rows])
+        return guesses
 
     def surprises(self, batch: Batch, particles: int) -> Tensor:
         cells, missing = batch.cells, batch.cells.isnan()
@@ -95,6 +116,18 @@ def _predictive(vae: VAE, batch: Batch, particles: int, hint: Batch | None = Non
             z[:, poor] = torch.cat(states)[torch.arange(len(z)) % (len(states) * chains)]
             weights[:, poor] = 1 / len(z)
     return vae.predictive(_cells(vae, batch, sites), weights.unsqueeze(-1))
+
+
+def _at_modes(vae: VAE, batch: Batch) -> Predictive:
+    """The gaps' distribution at the modes of z that are reached from a few of the guide's draws."""
+    with SharedNoise():
+        site = trace(vae, vae.guide, batch, 2 * STARTS).nodes[name := vae.latent.name]
+    offsets = site["value"] - (middle := center(site["fn"])[:1])
+    starts = middle + torch.cat([offsets[: STARTS // 2], -offsets[: STARTS // 2]])
+    spread = offsets.square().mean(0).sqrt()
+    z, heights = climb(lambda z: log_density(_model_at(vae, batch, {name: z})), starts, spread, _CLIMB_STEPS)
+    # The heights are tempered, since a climb that has not arrived may be on its way to as good a mode.
+    return vae.predictive(_cells(vae, batch, {name: z}), (heights / 2).softmax(0).unsqueeze(-1))
 
 
 def _latents(vae: VAE, batch: Batch, count: int, particles: int) -> dict[str, Tensor]:

@@ -7,7 +7,6 @@ import numpy as np
 from ..data import Dataset
 from ..data.dataset import chunks, spool
 from ..data.io.result import Result
-from ..inference.sampling import MAX_KEPT
 from .drawing import Drawing
 from .model import Block, Model
 
@@ -23,13 +22,13 @@ def impute(model: Model, data: Dataset, particles: int, complete: bool = False) 
         return np.where(are_flags & (np.nan_to_num(raw) % 1 == 0).all(1)[:, None], guesses.round(), guesses)
 
     gappy = _gappy_rows(data, model.schema.targets)
-    guesses = model.map(data, min(particles, MAX_KEPT), guess, gappy, conditions=True)
+    guesses = model.map(data, 1, guess, gappy, conditions=True)
     return _filled(model, data, gappy, guesses)
 
 
 def best_guesses(model: Model, known: Block, particles: int, blanks: bool = True) -> np.ndarray:
     """The user's columns of solved rows, with the unknown cells at their likeliest under the rules."""
-    cells = model.inference.predictive(known.batch, particles).best_guess(known.batch.cells.isnan())
+    cells = model.inference.best_guess(known.batch, particles)
     guesses, rules = known.schema.decode(cells, named=True), model.rules
     guesses[:, rules.gap_flags] = 0
     return guesses if rules.is_plain else rules.mended(known.raw, guesses, blanks)[:, : rules.width]
