@@ -23,7 +23,7 @@ from ..training import parts
 from ..training.building import build
 from ..training.convergence import shortfall
 from ..training.devices import choose_device
-from ..training.options import COUNT, DEVICE, LEVEL, NAMES, NUMBER, WHOLE, Config, checked, dialect_of
+from ..training.options import COUNT, DEVICE, LEVEL, NAMES, WHOLE, Config, checked, dialect_of
 from ..training.roles import with_roles
 from ..verbs.anomaly_score import anomaly_score
 from ..verbs.backtest import Backtest, Weights, backtest
@@ -182,7 +182,7 @@ class Run:
         *,
         target: Any = None,
         quantiles: float | Sequence[float] = (),
-        above: float | Sequence[float] = (),
+        above: Any = (),
         particles: int = PREDICT_PARTICLES,
         out: File = None,
         **reading: Unpack[Reading],
@@ -196,7 +196,7 @@ class Run:
             x: The rows. They may lack the targets, and what they hold for them is ignored.
             target: A column, or a list of them. By default, those that the run was trained with, or all of a series.
             quantiles: Levels between 0 and 1.
-            above: Values, for the chance of exceeding each.
+            above: Numbers or dates, for the chance of exceeding each.
             particles: Importance samples for each row. A run with links needs none.
             out: A file to write.
             **reading: See `Run`.
@@ -209,10 +209,8 @@ class Run:
         for name, index in zip(names, named):
             if index in schema.inputs:
                 raise ValueError(f"{name!r} is an input of this run, so the model has no distribution for it")
-        levels, values = (
-            list(dict.fromkeys(checked(name, kind, each) for each in np.ravel(given).tolist()))
-            for name, kind, given in (("a quantile", LEVEL, quantiles), ("above", NUMBER, above))
-        )
+        levels = list(dict.fromkeys(checked("a quantile", LEVEL, each) for each in np.ravel(quantiles).tolist()))
+        values = list(np.ravel(np.array(above, object)))
         question = {"targets": targets, "quantiles": levels, "above": values}
         optional = sorted({*targets, *self._own_targets})
         return self._answer(predict, x, out, reading, particles, optional=optional, **question)

@@ -14,11 +14,12 @@ _ELBO_DRAWS = 20_000
 
 def evaluate(model: Model, data: Dataset, draws: int | None = None) -> dict[str, float]:
     draws = draws or min(64, max(1, _ELBO_DRAWS // len(data) // (1 + model.schema.features // 1000)))
+    dates = [index for index in range(model.schema.features) if model.schema.kind(index) == "date"]
 
     def measure(block: Block) -> np.ndarray:
         batch, raw, log_jacobian, schema = block
         centres = rebuilt(model.vae, batch)
-        errors = np.delete(model.centres(centres, block) - raw, [*schema.level_counts, *schema.inputs], 1)
+        errors = np.delete(model.centres(centres, block) - raw, [*schema.level_counts, *schema.inputs, *dates], 1)
         elbo = density.elbo(model.vae, batch, draws).cpu().numpy() + log_jacobian
         columns = [elbo, np.nansum(errors**2, 1), np.count_nonzero(~np.isnan(errors), 1)]
         if schema.has_ssim:

@@ -89,7 +89,7 @@ def _extended(series: Series, inputs: list[int], steps: int, given: Mapping[str,
 def _meeting(
     model: Model, past: Past, first: Condition, given: Mapping[str, Any], draws: int, training_rows: int, seed: int
 ) -> np.ndarray:
-    """First steps that meet the condition. Of the ranges on correlated columns the rarest is drawn, and the rest sifted."""
+    """First steps that meet a condition. The rarest range of the correlated columns is drawn, and others sifted."""
     view, names, errors = past.view(), column_names(model.schema), past.errors.at(-1)
     row, center, spread = view.rows.values[-1], view.center[-1], view.spread[-1]
     ((_, covariance),) = past.gap_covariances(np.array([len(past.values) - 1]), blank=False)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ..data import Dataset
 from ..data.axis import Axis
 from ..data.given import column_names
 from ..data.io.result import Result
+from ..training.options import NUMBER, checked
 from .marginals import Marginals, for_each_block
 from .model import Block, Model
 
@@ -22,19 +24,21 @@ def predict(
     particles: int,
     targets: list[int],
     quantiles: Sequence[float],
-    above: Sequence[float],
+    above: Sequence[Any],
     own_axis: Callable[[Axis, int, slice], Axis] = lambda axis, index, rows: axis,
 ) -> Result:
     """Whatever the rows hold for the targets is ignored. `own_axis` may give some rows of a column other units."""
     schema, names = model.schema, column_names(model.schema)
-    headings, levels, done = [], {}, 0
+    headings, levels, types, limits, done = [], {}, {}, {}, 0
     for name, index in ((names[index], index) for index in targets):
         if name in schema.levels:
             levels[name] = schema.levels[name]
             headings += [name, *(f"{name}_p_{level}" for level in schema.outcomes(index))]
             continue
-        headings += [f"{name}_mean", *(f"{name}_q{_spelt(each)}" for each in quantiles)]
-        headings += [f"{name}_above_{_spelt(each)}" for each in above]
+        own, facts = [f"{name}_mean", *(f"{name}_q{_spelt(each)}" for each in quantiles)], schema.types.get(name, {})
+        types |= dict.fromkeys(own, facts) if "date" in facts else {}
+        limits[index] = dict(_limit(each, name, facts) for each in above)
+        headings += own + [f"{name}_above_{each}" for each in limits[index]]
         if not schema.axis(index).has_mean:
             reason = f"{name}_mean is empty, because the fitted tail of {name!r} is too heavy to have a mean"
             warnings.warn(f"{reason}: use its quantiles", stacklevel=4)
@@ -45,7 +49,7 @@ def predict(
             return [chances[:, : len(levels[names[index]])].argmax(1)[:, None] + 0 * chances[:, :1], chances]
         number = marginals.number(index, quantiles, axis := own_axis(schema.axis(index), index, rows))
         means = number.mean() if axis.has_mean else np.full((len(marginals.known), 1), np.nan)
-        return [means, number.quantiles(quantiles), number.above(np.array([above], float))]
+        return [means, number.quantiles(quantiles), number.above(np.array([[*limits[index].values()]], float))]
 
     def answer(marginals: Marginals, block: Block) -> np.ndarray:
         nonlocal done
@@ -53,7 +57,18 @@ def predict(
         return np.concatenate([each for index in targets for each in columns(marginals, index, rows)], 1, dtype=float)
 
     rows = model.as_rows(for_each_block(model, data, particles, targets, answer), data)
-    return replace(rows, names=headings, shape=(len(headings),), pixel_max=None, levels=levels)
+    return replace(
+        rows, names=headings, shape=(len(headings),), pixel_max=None, levels=levels, types=rows.types | types
+    )
+
+
+def _limit(value: Any, name: str, facts: dict[str, Any]) -> tuple[str, float]:
+    """A value of `above` as a heading spells it, and as a number."""
+    if "date" not in facts:
+        return _spelt(number := checked("above", NUMBER, value)), number
+    from ..data.io.date_steps import read_one
+
+    return str(value), read_one(value, facts["date"], name)[1]
 
 
 def _spelt(number: float) -> str:

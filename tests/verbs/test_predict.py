@@ -284,3 +284,15 @@ def test_inputs_alone_may_come_in_any_form():
         expected = np.asarray(run.impute(table.assign(y=np.nan).to_numpy()))
         for form in "inputs.csv", table.x, table.x.to_numpy(), torch.tensor(table[["x"]].to_numpy()).long():
             np.testing.assert_allclose(np.asarray(run.impute(form), float), expected, atol=1e-4)
+
+
+def test_a_date_is_predicted_as_a_date():
+    rng = np.random.default_rng(0)
+    late = rng.random(600) < 0.5
+    due = pd.Timestamp("2024-03-01") + pd.to_timedelta(rng.integers(0, 30, 600) + 200 * late, "D")
+    run = tp.train(pd.DataFrame({"late": late, "due": due}), target="due", hidden=16, epochs=40, decay=40, warmup=1)
+    found = run.predict(pd.DataFrame({"late": [False, True]}), quantiles=0.5, above="2024-06")
+    for name in "due_mean", "due_q0.5":
+        assert (found[name] - pd.to_datetime(["2024-03-15", "2024-10-01"])).abs().max() < pd.Timedelta(days=25)
+    np.testing.assert_allclose(found["due_above_2024-06"], [0, 1], atol=0.1)
+    assert run.metrics["rmse"] == 0  # Days are no amount to add to other columns' errors.
