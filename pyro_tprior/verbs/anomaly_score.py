@@ -37,14 +37,14 @@ def anomaly_score(model: Model, data: Dataset) -> Result:
         drawn = for_inputs_of(model, data.spaced_rows(), distances.reference_rows(model.schema.features))
         detector, _ = fit(model, replace(data, values=drawn, table=None, groups=None, weights=None), None)
         model.fitted = replace(model.fitted, detector=detector)
-    rows = as_of_training(model, data)[0]
+    rows = as_of_training(model, data)
     scores = _joined(model, rows, detector, _surprises(model, rows, detector.range))
     return Result(scores[:, None], ["anomaly_score"], (), data)
 
 
 def fit(model: Model, training: Dataset, validation: Dataset | None) -> tuple[Detector, Tensor]:
     """The detector, and the sorted scores of the validation rows."""
-    schema, validation = model.schema, validation and as_of_training(model, validation)[0]
+    schema, validation = model.schema, validation and as_of_training(model, validation)
     with model.evaluating():
         stiff = Distances.fit(schema.as_numbers(training.values), torch.from_numpy(training.units), schema.level_counts)
     count = min(len(training), _USUAL_MAX_ROWS, max(_USUAL_MIN_ROWS, _USUAL_CELLS // schema.features))

@@ -25,8 +25,5 @@ def explain(model: Model, data: Dataset, particles: int) -> Result:
             surprises += BREAK_SURPRISE * (rules.broken(block.raw) @ rules.members)
         return np.where(np.isnan(block.raw) | np.isin(range(rules.width), model.schema.inputs), np.nan, surprises)
 
-    rows, is_later = as_of_training(model, data)
-    values = model.map(rows, min(particles, MAX_KEPT), by_column, conditions=True)
-    if rows is not data:
-        values[is_later & ~np.isnan(values)] = 0
+    values = model.map(as_of_training(model, data), min(particles, MAX_KEPT), by_column, conditions=True)
     return Result(values, data.columns, data.shape, data, carries=False)

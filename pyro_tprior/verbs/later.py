@@ -13,8 +13,8 @@ from .model import Block, Model
 _LATE_SCORE, _PARTICLES = 3.0, 16  # The logit of the quantile from which a value counts as late.
 
 
-def as_of_training(model: Model, data: Dataset) -> tuple[Dataset, np.ndarray]:
-    """The rows with their late cells at the likeliest values, and which cells were late and so have moved.
+def as_of_training(model: Model, data: Dataset) -> Dataset:
+    """The rows with their late cells at the likeliest values.
 
     A date keeps its weekday, its hour and its distance from the row's other dates. A row that breaks a rule stays.
     """
@@ -22,7 +22,7 @@ def as_of_training(model: Model, data: Dataset) -> tuple[Dataset, np.ndarray]:
     clocks = [index for index in rules.clocks if index not in schema.inputs]
     latest = np.array([float(schema.axis(index).decode(score)) for index in clocks])
     if not clocks or not len(rows := np.flatnonzero((data.values[:, clocks] > latest).any(1))):
-        return data, np.zeros((1, 1), bool)
+        return data
 
     def moved(block: Block) -> np.ndarray:
         known, is_whole = rules.solved(block.raw), ~rules.broken(block.raw).any(1)
@@ -33,4 +33,4 @@ def as_of_training(model: Model, data: Dataset) -> tuple[Dataset, np.ndarray]:
 
     values = spool(chunk.astype(float) for _, chunk in chunks(data.values))
     values[rows] = model.map(data, _PARTICLES, moved, rows, conditions=True)
-    return replace(data, values=values), np.abs(values - data.values) > 0
+    return replace(data, values=values)

@@ -101,9 +101,11 @@ class Model:
         return raw if self.rules.is_plain else self.rules.solved(raw)
 
     def knowing(self, known: np.ndarray, schema: Schema | None = None) -> Block:
-        """The block of `solved` rows. It shows all their cells, where `block` leaves out those that add nothing."""
+        """The block of `solved` rows. Its Jacobians have no meaning."""
         schema = schema or self.schema
-        return self._block(known, schema, schema.encode_all if isinstance(schema, TableSchema) else schema.encode)
+        if self.rules.is_plain or not isinstance(schema, TableSchema):
+            return self.block(known, schema)
+        return self._block(self.rules.lean(known), schema, schema.encode_all)._replace(raw=known)
 
     def centres(self, cells: Tensor, block: Block | None = None) -> np.ndarray:
         """The user's rows for the centres of the model's cells. They have the block's inputs, and keep the rules."""

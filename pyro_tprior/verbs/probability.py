@@ -12,6 +12,7 @@ from .drawing import Drawing
 from .model import Block, Model
 
 PROPOSALS = 8192
+_SIFTED_DRAWS = 8
 _PARTICLES, _TRIALS, _TRIAL_PROPOSALS = 32, 2, 1024
 # Bins of a range's margin, by the share of its mass below them. They narrow toward both ends.
 _EDGES = 1 / (1 + np.exp(-np.linspace(-30, 30, 601)))
@@ -46,7 +47,7 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
     if model.vae.latent.amortized and not is_alone:
         raise ValueError("with --df amortized the model defines no log p(x), which a range or a set needs")
     ranges = [] if is_alone else [index for index in numbers if np.diff(condition.choices[index]).any()]
-    shares, each = dict.fromkeys(ranges, _BROAD), model.inference.cheap_draws if sifted else 1
+    shares, each = dict.fromkeys(ranges, _BROAD), _SIFTED_DRAWS if sifted else 1
 
     def log_prob(block: Block) -> np.ndarray:
         return model.inference.log_prob(block.batch, _PARTICLES, shared=False).cpu().numpy() + block.log_jacobian
@@ -71,7 +72,8 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
             data = Dataset("the condition", rows, rows.shape[1:])
             log_weights += model.map(data, _PARTICLES, log_prob, seed=seed) - log_margins
         if rules.rules:
-            log_weights[rules.broken(rules.solved(rows)).any(1)] = -np.inf
+            solved, exact = rules.solved(rows), rules.widened(condition.row)
+            log_weights[rules.broken(solved).any(1) | rules.strays(solved, exact).any(1)] = -np.inf
         rows, log_weights = rows.repeat(each, 0), log_weights.repeat(each)
         bins = {index: own.repeat(each) for index, own in bins.items()}
         if sifted and len(live := np.flatnonzero(log_weights > -np.inf)):
@@ -93,22 +95,21 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
 
 
 def _sifted(model: Model, condition: Condition) -> dict[int, np.ndarray]:
-    """The ranges and sets to check on whole rows, because cells that are drawn apart would miss the rule between them.
+    """The ranges and sets of numbers to check on whole rows, because cells that are drawn apart would miss the rule between them.
 
     Among columns that a rule ties, only the rarest range is drawn, and none if one of them has an exact value.
     """
-    rules, schema, choices, sifted = model.rules, model.schema, condition.choices, set()
-    exact = set(np.flatnonzero(~np.isnan(condition.row[0])).tolist())
+    rules, schema, sifted = model.rules, model.schema, set()
+    choices = {index: each for index, each in condition.choices.items() if index not in schema.level_counts}
+    exact = set(np.flatnonzero(~np.isnan(condition.row[0])).tolist()) - set(schema.level_counts)
 
     def chance(index: int) -> float:
-        if index in schema.level_counts:
-            return len(choices[index]) / schema.level_counts[index]
         return np.exp(schema.axis(index).draw_between(*choices[index].T, np.full(len(choices[index]), 0.5))[2]).sum()
 
     for index in choices:
         tied = rules.linked(index) & {*exact, *choices}
         is_tied = len(tied) > 1 and not tied.isdisjoint(rules.derived)
-        is_listed = index in rules.looked_up and np.diff(choices[index]).any()  # A margin knows nothing of the list.
-        if is_listed or (is_tied and (tied & exact or index != min(sorted(tied), key=chance))):
+        is_patterned = index in rules.patterned and np.diff(choices[index]).any()
+        if is_patterned or (is_tied and (tied & exact or index != min(sorted(tied), key=chance))):
             sifted.add(index)
     return {index: choices[index] for index in sorted(sifted)}

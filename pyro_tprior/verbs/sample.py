@@ -118,7 +118,7 @@ def _check_rules(model: Model, row: np.ndarray, known: np.ndarray, training_rows
     rules, names = model.rules, column_names(model.schema)
     with model.evaluating():
         rows = np.concatenate(list(Drawing(model).given(known, _TRIAL_ROWS)))[:, 0]
-    is_impossible = (model.schema.least_surprise(rows) > 0)[:, : rules.width] & np.isnan(row)
+    is_impossible = ((model.schema.least_surprise(rows) > 0) & ~np.isnan(rows))[:, : rules.width] & np.isnan(row)
     is_impossible[:, list(model.schema.level_counts)] = False
     for is_broken in rules.broken(known), rules.broken(rows), is_impossible @ rules.members.T > 0:
         for rule in compress(rules.rules, is_broken.all(0) & [bool(each.text) for each in rules.rules]):

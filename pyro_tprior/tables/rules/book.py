@@ -77,9 +77,12 @@ class Book:
         return [index for rule in self.rules for index in rule.derived]
 
     @property
-    def looked_up(self) -> list[int]:
-        """The columns that take only the values of a list."""
-        return [index for rule in self.rules if isinstance(rule, Lookup) for index in rule.derived]
+    def patterned(self) -> list[int]:
+        """The derived columns whose values have a pattern that only whole rows show: a list's, or the clock's."""
+        timed = [
+            rule for rule in self.rules if isinstance(rule, Calendar) and len(rule.per_day) == len(rule.parts) == 2
+        ]
+        return [index for rule in self.rules if isinstance(rule, Lookup) or rule in timed for index in rule.derived]
 
     @property
     def gap_flags(self) -> list[int]:
@@ -141,13 +144,23 @@ class Book:
             cells, is_hidden = known[:, rule.columns], np.greater_equal(rule.columns, self.width)
             breaks += (is_broken := rule.broken(cells))
             cells = np.where(is_hidden & ~is_broken[:, None], rule.solved(cells), cells)
-            implied = rule.solved(np.where(rule.is_derived | is_broken[:, None], np.nan, cells))
-            follows = rule.is_derived & ~np.isnan(implied)
-            known[:, rule.columns] = np.where(follows, known_or(cells, implied), cells)
+            follows = ~np.isnan(implied := _implied(rule, cells))
+            known[:, rule.columns] = known_or(cells, implied)
             rows[:, rule.columns] = np.where(is_hidden, cells, np.where(follows, np.nan, rows[:, rule.columns]))
             if is_hidden[-1]:
-                log_jacobians[:, rule.columns[-1]] = np.where(np.isnan(cells[:, -1]), 0.0, rule.log_jacobian(cells))
+                log_jacobians[:, rule.columns[-1]] = np.nan_to_num(
+                    rule.log_jacobian(cells) + 0 * cells[:, -1], posinf=0.0
+                )
         return Independent(rows, log_jacobians, breaks)
+
+    @np.errstate(all="ignore")
+    def lean(self, known: np.ndarray) -> np.ndarray:
+        """Solved rows without the cells that follow from the others, which is how the model knows them best."""
+        rows = known.copy()
+        for rule in self.rules:
+            follows = ~np.isnan(_implied(rule, known[:, rule.columns]))
+            rows[:, rule.columns] = np.where(follows, np.nan, rows[:, rule.columns])
+        return rows
 
     def for_training(self, raw: np.ndarray) -> np.ndarray:
         """The user's rows, with all that their hidden cells and their gaps' flags can be."""
@@ -205,14 +218,14 @@ class Book:
 
     @np.errstate(all="ignore")
     def mended(self, known: np.ndarray, drawn: np.ndarray, blanks: bool = True) -> np.ndarray:
-        """Like `settled`, but each rule that a row would miss first fixes one of its cells."""
+        """Like `settled`, but the last rule that a row would miss first fixes one of its cells, and so on."""
         rows, fixed = self.settled(known, drawn, blanks), known.copy()
         for _ in range(len(self.rules) + 1):
             strays = self.strays(rows, known, blanks)
             if not len(left := np.flatnonzero(strays.any(1))):
                 break
             for place, rule in enumerate(self.rules):
-                if len(own := left[strays[left].argmax(1) == place]):
+                if len(own := left[strays[left, place] & ~strays[left, place + 1 :].any(1)]):
                     cells = np.ix_(own, rule.columns)
                     fixed[cells] = known_or(fixed[cells], rule.mended(rows[cells], np.isnan(fixed[cells])))
             fixed[left] = self.solved(fixed[left])
@@ -233,3 +246,9 @@ class Book:
         for flag, columns in self.gates.items():
             is_void[:, columns] |= rows[:, flag, None] == 1
         return is_void
+
+
+def _implied(rule: Rule, cells: np.ndarray) -> np.ndarray:
+    """The derived cells as the others give them, and NaN elsewhere. A broken rule gives none."""
+    sources = np.where(rule.is_derived | rule.broken(cells)[:, None], np.nan, cells)
+    return np.where(rule.is_derived, rule.solved(sources), np.nan)

@@ -57,7 +57,8 @@ class Equation(Rule):
         sizes = (np.abs(whole * self.weights) + 1e-300) * unknown
         excess = (whole @ self.weights + self.constant)[:, None] * (sizes / sizes.sum(1, keepdims=True))
         parts = rounded(whole - excess / self.weights, self.steps)
-        finest = (sizes / np.abs(self.weights) / np.maximum(self.steps, 1e-30)).argmax(1)
+        grains = np.where(unknown, np.abs(self.weights) * self.steps, np.inf)
+        finest = (sizes * (grains == grains.min(1, keepdims=True))).argmax(1)
         parts[np.arange(len(parts)), finest] = np.nan  # It takes up the others' rounding.
         return super().completed(self.solved(np.where(unknown & rows[:, None], parts, cells)), drawn)
 
@@ -88,7 +89,7 @@ def find(search: Search, most_columns: int | None = None) -> None:
                 return
             others = [each for each in range(place) if left[each] > 1e-9 and columns[each] not in taken]
             terms = [columns[each] for each in np.array(others, int)[_matter(cells[:, others], cells[:, place])]]
-            if 0 < len(terms) < (most_columns or np.inf) and (rule := _fitted(search, [columns[place], *terms])):
+            if 0 < len(terms) < (most_columns or np.inf) and (rule := _shortest(search, [columns[place], *terms])):
                 taken.add(columns[place])
                 search.twins |= set(rule.derived if len(terms) == 1 else ())
                 if search.wants(rule) and rule.derived:
@@ -120,6 +121,16 @@ def _regression(others: np.ndarray, column: np.ndarray) -> tuple[np.ndarray, np.
 def _matter(others: np.ndarray, column: np.ndarray) -> np.ndarray:
     weights, doubts = _regression(others, column)
     return np.abs(weights) > doubts
+
+
+def _shortest(search: Search, columns: list[int]) -> Equation | None:
+    """The equation, with a subtotal in place of its parts."""
+    rule = _fitted(search, columns)
+    for earlier in reversed([each for each in search.seen if isinstance(each, Equation)]):
+        if rule and len(set(earlier.columns) - set(rule.columns)) == 1 < len(earlier.columns) - 1:
+            swapped = set(earlier.columns) ^ set(rule.columns[1:])
+            rule = (columns[0] not in swapped and _fitted(search, [columns[0], *sorted(swapped)])) or rule
+    return rule
 
 
 def _fitted(search: Search, columns: list[int]) -> Equation | None:

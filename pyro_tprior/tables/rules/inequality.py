@@ -41,37 +41,43 @@ class Inequality(Rule):
 def take(search: Search, rule: Inequality) -> None:
     """An ordering also gives the model the ratio or the difference, in which equality is a spike."""
     search.rules.append(rule)
-    scales = rule.weights / search.scale(rule.columns)
-    if len(scales) != 2 or rule.constant or abs(scales.sum()) > 1e-9 or len(search.hidden) >= _MAX_COORDINATES:
+    signs = rule.weights / search.scale(rule.columns)
+    if len(signs) != 2 or rule.constant or abs(signs.sum()) > 1e-9 or len(search.hidden) >= _MAX_COORDINATES:
         return
-    lower, upper = columns = [rule.columns[place] for place in scales.argsort()]
+    columns = [rule.columns[place] for place in signs.argsort()]
     cases = search.cases(columns) * search.scale(columns)
-    if len(cases) < _FEW_VALUES or search.twins & {*columns} or search.distinct[columns].min() <= _FEW_VALUES:
-        return
-    are_dates, steps = lower in search.scales, dict(zip(columns, map(search.step, columns)))
-    pairs = [(each, base) for each, base in (columns, columns[::-1]) if search.can_derive(each, columns)]
-    pairs = [
-        (each, base) for each, base in pairs if steps[each] * search.scale([each]) <= steps[base] * search.scale([base])
-    ]
-    if not are_dates and cases.min() >= 0 and np.median(cases[:, 1]) >= _FINE_STEPS * steps[lower]:
-        for each, base in pairs:
-            if base == upper or np.nanmin(search.column(lower)) > 0:
-                ratio = Product("", [each, base, search.new_hidden()], [each], [steps[each], steps[base], 1e-12], None)
-                return search.rules.append(ratio)
-    # Where the columns are far apart, the model seldom swaps them, and their own margins are worth more.
-    spread = np.ptp(np.quantile(cases, [0.1, 0.9], 0), axis=0).min()
-    if np.median(np.diff(cases)) > _TIGHT * spread and (np.diff(cases) == 0).mean() < _TIED:
-        return
-    ties = dict(zip(columns, (np.unique(each, return_counts=True)[1].max() for each in cases.T)))
-    # The column that keeps its own margin is the earlier one, unless the other has a spike.
-    for each, base in sorted(pairs, key=lambda pair: ties[pair[0]] * (2 if pair[0] == lower else 1))[:1]:
-        if counted := calendar.counted_from(search, each, base):
-            return search.rules.append(counted)
-        if np.ptp(search.scale(columns)):
-            return
-        sign = 1.0 if each == upper else -1.0
-        own = [steps[each], steps[base], min(steps.values())]
-        search.rules.append(Equation("", [each, base, search.new_hidden()], [each], [sign, -sign, -1], 0, own, None, 0))
+    if min(len(cases), *search.distinct[columns]) > _FEW_VALUES and search.twins.isdisjoint(columns):
+        search.rules += filter(None, [_ratio(search, columns, cases) or _difference(search, columns, cases)])
+
+
+def _ratio(search: Search, columns: list[int], cases: np.ndarray) -> Rule | None:
+    """For amounts that are never negative, and are large beside their steps."""
+    lower, upper = columns
+    if lower in search.scales or cases.min() < 0 or np.median(cases[:, 1]) < _FINE_STEPS * search.step(lower):
+        return None
+    for each, base in (lower, upper), (upper, lower):
+        steps = [search.step(each), search.step(base), 1e-12]
+        divides = base == upper or np.nanmin(search.column(lower)) > 0
+        if divides and steps[0] <= steps[1] and search.can_derive(each, columns):
+            return Product("", [each, base, search.new_hidden()], [each], steps, None)
+    return None
+
+
+def _difference(search: Search, columns: list[int], cases: np.ndarray) -> Rule | None:
+    """Not for columns that are far apart, which the model seldom swaps, and whose own margins are worth more."""
+    spread, waits = np.ptp(np.quantile(cases, [0.1, 0.9], 0), axis=0).min(), np.diff(cases)
+    if np.median(waits) > _TIGHT * spread and (waits == 0).mean() < _TIED:
+        return None
+    # The lower column keeps its own margin, unless the upper one has a spike.
+    ties = [np.unique(each, return_counts=True)[1].max() / len(cases) for each in cases.T]
+    for each, base in [columns, columns[::-1]][:: 1 if ties[1] > max(_TIED / 2, 2 * ties[0]) else -1]:
+        if search.can_derive(each, columns):
+            if counted := calendar.counted_from(search, each, base):
+                return counted
+            sign, steps = 1.0 if each == columns[1] else -1.0, [search.step(index) for index in (each, base, each)]
+            if steps[0] <= steps[1] and not np.ptp(search.scale(columns)):
+                return Equation("", [each, base, search.new_hidden()], [each], [sign, -sign, -1], 0, steps, None, 0)
+    return None
 
 
 def find(search: Search) -> None:
@@ -96,7 +102,7 @@ def find(search: Search) -> None:
         rule = Inequality(text, [lower, upper], [], weights, 0.0, [search.step(lower), search.step(upper)])
         if not any(search.breaks(rule)) and search.wants(rule):
             held.append(rule)
-    pairs = {tuple(rule.columns) for rule in held}
+    pairs = {tuple(rule.columns) for rule in search.seen if isinstance(rule, Inequality)}
     for rule in held:
         between = [each for each in numbers if {(rule.columns[0], each), (each, rule.columns[1])} <= pairs]
         if not between:

@@ -33,6 +33,7 @@ class Product(Rule):
         return np.where(self.broken(neat)[:, None], known_or(cells, exact), neat)
 
     def completed(self, cells: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+        cells = self.solved(cells)
         return super().completed(self.solved(np.c_[cells[:, :2], known_or(cells[:, 2], drawn[:, 2])]), drawn)
 
     def log_jacobian(self, cells: np.ndarray) -> np.ndarray:
