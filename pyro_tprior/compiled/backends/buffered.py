@@ -16,7 +16,7 @@ from . import ufuncs
 from .calls import Call, copy_results, run
 from .composites import composite_calls
 from .emit import binding
-from .matmul import is_large_product, product_into
+from .matmul import is_large_product, product_call
 
 _TENSOR_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
 
@@ -81,7 +81,7 @@ def _call(node: Node, out: Tensor, args: tuple, kwargs: dict[str, Any]) -> Call:
     if call := ufuncs.numpy_call(_name(node), out, args, {key: each for key, each in kwargs.items() if key != "out"}):
         return call
     if is_large_product(node):
-        return product_into, (out, *args)
+        return product_call(out, *args)
     op = node.op
     if not written(node):
         if not (found := internals.out_variant(op)) or kwargs.keys() & _TENSOR_OPTIONS:

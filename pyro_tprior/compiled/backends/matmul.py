@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ... import _internals as internals
 from ..trace.graph import Node
+from .calls import Call
 
 aten = torch.ops.aten
 
@@ -18,6 +19,7 @@ _PRODUCTS = {aten.mm.default, aten.addmm.default, aten.bmm.default}
 _PRODUCTS_INTO = {aten.mm.out, aten.addmm.out, aten.bmm.out}  # The forms that compiled code calls.
 # Below this size, the ordinary product is as fast.
 _MIN_MULTIPLIES = 2**20
+_IN_CACHE = 2**17
 
 
 def multiplies(node: Node) -> int:
@@ -60,6 +62,18 @@ def product_into(out: Tensor, *operands: Tensor) -> None:
         out.copy_(result)
 
 
+def product_call(out: Tensor, *operands: Tensor) -> Call:
+    """`product_into` as a call. For a small result its checks cost more than a copy, so they are made now."""
+    *bias, left, right = operands
+    if left.dim() > 2 or out.numel() > _IN_CACHE or not _takes(right.t(), *bias):
+        return product_into, (out, *operands)
+    return _copy_result, (out, internals.onednn_linear(), left, right.t(), bias[0] if bias else None)
+
+
+def _copy_result(out: Tensor, linear: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    out.copy_(linear(x, weight, bias))
+
+
 def fast_products() -> AbstractContextManager:
     """Within it, this thread's large linear layers run through oneDNN.
 
@@ -100,8 +114,11 @@ def _pays(left: Any, multiplies: int) -> bool:
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     linear: Any = internals.onednn_linear()
-    if not (weight.is_contiguous() or weight.t().is_contiguous()):  # oneDNN has only a very slow path for these.
-        weight = weight.contiguous()
-    if bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous()):
-        return linear(x, weight, bias)
-    return linear(x, weight, None).add_(bias)
+    weight = weight if _takes(weight) else weight.contiguous()
+    return linear(x, weight, bias) if bias is None or _takes(weight, bias) else linear(x, weight, None).add_(bias)
+
+
+def _takes(weight: Tensor, bias: Tensor | None = None) -> bool:
+    """Whether oneDNN takes these as they are. For a weight with gaps it has only a very slow path."""
+    is_row = bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous())
+    return is_row and (weight.is_contiguous() or weight.t().is_contiguous())
