@@ -89,6 +89,12 @@ def ordered_times(rng):
     return pd.DataFrame(dict(zip(["came", "left"], times))), ["came <= left"]
 
 
+def ordered_months(rng):
+    months = np.c_[rng.integers(0, 90, ROWS), rng.geometric(0.4, ROWS) - 1].cumsum(1)
+    ends = pd.date_range("2015-01", periods=200, freq="ME")
+    return amounts(rng, "a").assign(opened=ends[months[:, 0]], closed=ends[months[:, 1]]), ["opened <= closed"]
+
+
 def not_applicable(rng):
     table = amounts(rng, ["loan", "rate", "pay"]).assign(kind=rng.choice(["owner", "tenant", "lodger"], ROWS))
     table.loc[table.kind == "tenant", ["loan", "rate"]] = np.nan
@@ -96,7 +102,7 @@ def not_applicable(rng):
 
 
 CASES = [sums, sum_within_rounding, difference, shares, multiple, product, lookups, flags]
-CASES += [ordered_amounts, ordered_dates, ordered_times, not_applicable]
+CASES += [ordered_amounts, ordered_dates, ordered_times, ordered_months, not_applicable]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -16,12 +16,14 @@ class Calendar(Rule):
     """The cells are a date, any earlier date that it counts from, and then the date's hidden parts.
 
     Attributes:
-        parts: First "week" or "day". Then perhaps "weekday", and "time" in the date's own steps.
+        parts: First "month", "week" or "day". Then perhaps "weekday", and "time" in the date's own steps.
         per_day: How many steps a day has, for each date.
+        grid: For months, how many of them a period has, and the day that stands for it. 0 is its last.
     """
 
     parts: list[str]
     per_day: list[int]
+    grid: list[int] | None
 
     def solved(self, cells: np.ndarray) -> np.ndarray:
         dates, parts = np.split(cells, [len(self.per_day)], 1)
@@ -44,9 +46,14 @@ class Calendar(Rule):
         return self._period(dates[:, 1] // self.per_day[1]) if len(self.per_day) > 1 else np.zeros(len(dates))
 
     def _period(self, days: np.ndarray) -> np.ndarray:
+        if self.grid:
+            return _recounted(days, "D", "M") // self.grid[0]
         return (days + _THURSDAY) // 7 if self.parts[0] == "week" else days
 
     def _day(self, periods: np.ndarray) -> np.ndarray:
+        if self.grid:
+            size, day = self.grid
+            return _recounted((periods + (not day)) * size, "M", "D") + day - 1
         return 7 * periods - _THURSDAY if self.parts[0] == "week" else periods
 
 
@@ -70,9 +77,11 @@ def weekday(days: np.ndarray) -> np.ndarray:
 
 
 def counted_from(search: Search, date: int, earlier: int) -> Calendar | None:
-    """A date as the days since an earlier one, and its time. None if a plain difference does as well."""
-    if search.dates.get(date) != "days":
+    """A date as the months, or the days and a time, since another. None if a plain difference does as well."""
+    if date not in search.dates:
         return None
+    if search.dates[date]:
+        return _rule(search, [date, earlier], ["month"])
     per_day = [_per_day(search, index) for index in (date, earlier)]
     waits = search.cases([date, earlier]) @ [1 / per_day[0], -1 / per_day[1]]
     if per_day[0] == per_day[1] and (per_day[0] == 1 or np.median(waits) < 1):
@@ -86,12 +95,15 @@ def find(search: Search) -> None:
         values, per_day = search.cases([index])[:, 0], _per_day(search, index)
         if (
             index in {*search.data.inputs, *search.twins}
-            or search.dates[index] != "days"
+           
             or search.distinct[index] < _MIN_DATES
         ):
             continue
         days = values // per_day
-        if not search.can_derive(index, []):
+        if search.dates[index]:
+            if search.can_derive(index, []) and not _is_key(search, index):
+                search.rules.append(_rule(search, [index], ["month"]))
+        elif not search.can_derive(index, []):
             allowed = np.unique(weekday(search.column(index) // per_day))
             if len(allowed := allowed[~np.isnan(allowed)]) < 7 and len(np.unique(days)) >= MIN_CASES:
                 search.rules.append(Weekdays("", [index], [], per_day, allowed.astype(int).tolist()))
@@ -103,7 +115,8 @@ def find(search: Search) -> None:
 
 def _rule(search: Search, dates: list[int], parts: list[str]) -> Calendar:
     hidden = [search.new_hidden(7 * (part == "weekday")) for part in parts]
-    return Calendar("", dates + hidden, dates[:1], parts, [_per_day(search, index) for index in dates])
+    per_day = [_per_day(search, index) for index in dates]
+    return Calendar("", dates + hidden, dates[:1], parts, per_day, search.dates[dates[0]])
 
 
 def _is_key(search: Search, index: int) -> bool:
@@ -112,3 +125,9 @@ def _is_key(search: Search, index: int) -> bool:
 
 def _per_day(search: Search, index: int) -> int:
     return round(1 / search.scales[index])
+
+
+def _recounted(counts: np.ndarray, unit: str, wanted: str) -> np.ndarray:
+    """Days or months since 1970, as the other."""
+    whole = np.nan_to_num(counts).clip(-1e9, 1e9).astype(np.int64)
+    return whole.astype(f"M8[{unit}]").astype(f"M8[{wanted}]").astype(np.int64) + 0 * counts

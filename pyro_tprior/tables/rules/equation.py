@@ -137,7 +137,7 @@ def _fitted(search: Search, columns: list[int]) -> Equation | None:
     """The equation that gives the first column from the others, if all rows keep one."""
     cells = search.cases(columns)
     weights = np.array([-1.0, *map(_simplest, *_regression(cells[:, 1:], cells[:, 0]))])
-    # Only the time between dates is an amount, though a count of days or months may restate one date.
+    # Only the time between dates is an amount, though a count of days may restate one date.
     of_dates = weights / search.scale(columns) * np.isin(columns, list(search.dates))
     if abs(of_dates.sum()) > 1e-9 * np.abs(of_dates).sum() and list(np.abs(weights)) != [1, 1]:
         return None

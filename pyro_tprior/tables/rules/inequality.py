@@ -116,7 +116,7 @@ def _overlap(search: Search, lower: int, upper: int) -> float:
     are_dates, cases = lower in search.scales, search.cases([lower, upper]) * search.scale([lower, upper])
     if (
         are_dates != (upper in search.scales)
-        or search.dates.get(lower) != search.dates.get(upper)
+        or (lower in search.dates) != (upper in search.dates)
         or len(cases) < MIN_CASES
     ):
         return 0.0

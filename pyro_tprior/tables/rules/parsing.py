@@ -93,8 +93,6 @@ def _rule(search: Search, schema: Schema, text: str, sign: str, left: list[Token
         return one_hot.of(search, indices, not is_equation, text)
     for index in filter(search.levels.__contains__, indices):
         raise ValueError(f"the rule {text!r} computes with {search.names[index]!r}, which is a category")
-    if len({search.dates[index] for index in indices if index in search.dates}) > 1:
-        raise ValueError(f"the rule {text!r} mixes monthly dates with finer ones")
     if len(indices) > len(terms):
         if not is_equation or constant or sum(terms.values()) or (len(terms), len(set(indices))) != (2, 3):
             raise _unreadable(text)
@@ -106,7 +104,7 @@ def _rule(search: Search, schema: Schema, text: str, sign: str, left: list[Token
 
 
 def _terms(search: Search, schema: Schema, text: str, side: list[Token], other: list[Token]) -> Terms:
-    """One side of a comparison. Dates count in days, or in months if they are monthly."""
+    """One side of a comparison. Dates count in days."""
     if len(other) == 1 and other[0] in search.scales and all(isinstance(token, str) for token in side):
         index, date = int(other[0]), re.sub(r"(?<=\d) (?=[-:/])|(?<=[-:/]) |['\"]", "", " ".join(map(str, side)))
         condition = read_condition(replace(schema, inputs=[]), {search.names[index]: (date.strip(), None)})

@@ -34,11 +34,8 @@ class Search:
         self.levels = {index: data.levels[name] for index, name in enumerate(self.names) if name in data.levels}
         facts = enumerate(data.types.get(name, {}).get("date") for name in self.names)
         timed = {index: each for index, each in facts if each}
-        # Dates, times of day and durations count in days, or else in months. A column's step is this many.
-        self.scales = {index: each.get("months") or each["step"] / DAY for index, each in timed.items()}
-        self.dates = {
-            index: "months" if "months" in each else "days" for index, each in timed.items() if each["is_day"]
-        }
+        self.scales = {index: each["step"] / DAY for index, each in timed.items()}  # Times and durations count in days.
+        self.dates = {index: each.get("grid") for index, each in timed.items() if each["is_day"]}
         chosen = np.sort(rows[:_SAMPLE_ROWS])
         self.sample, self.units = np.asarray(data.values[chosen], float), data.units[chosen]
         ordered = np.sort(self.sample, 0)
