@@ -7,6 +7,7 @@ nav:
   - anomalies.md
   - imputation.md
   - synthetic.md
+  - rules.md
   - priors.md
   - model.md
   - data.md

@@ -93,11 +93,7 @@ def find(search: Search) -> None:
     """A date with few values, or with one that many rows share, is left to its margin."""
     for index in search.dates:
         values, per_day = search.cases([index])[:, 0], _per_day(search, index)
-        if (
-            index in {*search.data.inputs, *search.twins}
-           
-            or search.distinct[index] < _MIN_DATES
-        ):
+        if index in {*search.data.inputs, *search.twins} or search.distinct[index] < _MIN_DATES:
             continue
         days = values // per_day
         if search.dates[index]:
