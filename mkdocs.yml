@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - pricing.md
+  - forecast.md
   - stress-test.md
   - anomalies.md
   - imputation.md

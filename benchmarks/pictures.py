@@ -1,7 +1,9 @@
-"""Draws the README's picture, and runs the manual's task pages, which draw their own. All land in docs/."""
+"""Draws the README's picture, and runs the manual's task pages, which draw their own. Name some to draw only those."""
 
-import os
-import re
+import shutil
+import sys
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -11,7 +13,7 @@ from scipy import stats
 import pyro_tprior as tp
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PAGES = ("pricing", "stress-test", "anomalies", "imputation", "synthetic")
+PAGES = ("tails", "pricing", "forecast", "stress-test", "anomalies", "imputation", "synthetic")
 STOCKS, DAYS = 10, 20_000
 
 
@@ -36,8 +38,11 @@ def readme_picture():
 
 
 if __name__ == "__main__":
-    os.chdir(DOCS)
-    readme_picture()
-    for page in PAGES:
-        plt.close("all")
-        exec("\n".join(re.findall(r"^```python\n(.*?)^```", Path(f"{page}.md").read_text("utf-8"), re.M | re.S)), {})
+    sys.path.append(str(DOCS.parent / "tests"))
+    from pages import run_page
+
+    for page in sys.argv[1:] or PAGES:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            plt.close("all")
+            print(*([readme_picture()] if page == "tails" else run_page(DOCS / f"{page}.md")[1]), sep="\n")
+            shutil.copy(f"{page}.png", DOCS)

@@ -4,7 +4,6 @@ import doctest
 import importlib
 import os
 import pkgutil
-import re
 import runpy
 from dataclasses import fields
 from pathlib import Path
@@ -13,14 +12,15 @@ import matplotlib
 import numpy as np
 import pytest
 from conftest import python
+from pages import run_page
 
 import pyro_tprior
 from pyro_tprior.training.options import Config, Options, flag
 
 ROOT = Path(__file__).parent.parent
 DATA_DIR = os.environ.get("PYRO_TPRIOR_DATA")
-SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if SNIPPET.search(page.read_text())]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+TASKS = ("README", "pricing", "forecast", "stress-test", "anomalies", "imputation", "synthetic")
 # What each example's story claims, as a test of the names that it leaves behind.
 CLAIMS = {
     "01_five_priors": lambda names: all(
@@ -62,9 +62,8 @@ def test_example(example, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_snippets(page):
     matplotlib.use("agg")
-    names = {"__name__": "manual"}
-    for snippet in SNIPPET.findall(page.read_text()):
-        exec(compile(snippet, str(page), "exec"), names)
+    names, commands = run_page(page)
+    assert len(commands) >= 3 or page.stem not in TASKS
     if "plt" in names:
         names["plt"].close("all")
 

@@ -82,7 +82,7 @@ class Backtest:
         due, beyond = min(self.level, 1 - self.level), self.table[self.breached]
         shortfall = f"{beyond['shortfall'].mean():.4g} forecast and {beyond['actual'].mean():.4g} actual"
         lines = {
-            "Days": f"{self.days:,}, from {self.table.index[0]} to {self.table.index[-1]}",
+            "Days": f"{self.days:,}, from {' to '.join(self.table.index[[0, -1]].astype(str))}",
             "Breaches": f"{self.breaches} of the {100 * self.level:g}% quantile ({self.breaches / self.days:.2%}), "
             f"where {due * self.days:.1f} were due",
             "Kupiec": f"p = {self.kupiec:.3f} (below 0.05: too many breaches, or too few)",
