@@ -17,8 +17,6 @@ from ..tables.series.dynamics import Dynamics
 from ..tables.series.errors import Errors
 from ..tables.series.past import Past, View
 from ..tables.series.series import Series
-from .anomaly_score import anomaly_score
-from .encode import encode
 from .explain import explain
 from .impute import impute, impute_draws
 from .log_prob import log_prob
@@ -38,14 +36,12 @@ def in_time(verb: Callable[..., Any], dynamics: Dynamics, model: Model, data: Da
     forms: dict[Any, Callable[..., Any]] = {
         log_prob: partial(question.measure, has_density=True),
         score: partial(question.measure, has_density=True),
-        anomaly_score: question.measure,
-        encode: question.measure,
         explain: question.explain,
         reconstruct: question.reconstruct,
         impute: question.impute,
         impute_draws: question.impute_draws,
     }
-    return forms[verb](ask)
+    return forms.get(verb, question.measure)(ask)
 
 
 class _Question:
