@@ -3,6 +3,8 @@
 The prices are fixed and no clock is read, so the same calls always take the same path.
 """
 
+from collections import deque
+
 TRIAL = 6.5  # With its snapshot.
 RECORDING = 14.0
 _PRICE = TRIAL + RECORDING
@@ -10,7 +12,7 @@ _START, _CEILING = _PRICE + 2.2 * TRIAL, 200.0  # The first steps often set some
 _EARNED_BY_PLAIN_STEP, _EARNED_BY_REPLAY = 0.01, 0.5
 _WHOLE_REPLAY, _LOOK_UP = 0.4, 0.04
 _SOON = 8  # What comes back within this many steps is likely to repay a recording within a few hundred.
-_RARE_VISITS = 32
+_RARE_VISITS, _FEW_PATHS = 32, 4
 # In nodes of autograd's graph. Recording a large step takes seconds, which a short run would never get back.
 _LARGE, _NODES_A_VISIT, _LARGE_VISITS = 1000, 20, 150
 
@@ -27,10 +29,11 @@ class Merit:
 
 
 class Demand:
-    """How often one kind of arguments comes, and the `size` of its last plain step."""
+    """How often one kind of arguments comes, and the `sizes` of its last plain steps."""
 
     def __init__(self, now: int) -> None:
-        self.size = self._visits = self._gap = 0
+        self.sizes = deque([0], maxlen=_SOON)
+        self._visits = self._gap = 0
         self._last = now
 
     def visit(self, now: int) -> None:
@@ -39,8 +42,12 @@ class Demand:
     def is_too_rare(self) -> bool:
         return self._gap > _SOON and self._visits < _RARE_VISITS
 
+    def is_erratic(self) -> bool:
+        """Whether its steps take many paths, as when they loop to a batch's longest sequence."""
+        return len(set(self.sizes) - {0}) > _FEW_PATHS
+
     def is_too_large(self) -> bool:
-        return self._visits < min((self.size - _LARGE) / _NODES_A_VISIT, _LARGE_VISITS)
+        return self._visits < min((self.sizes[-1] - _LARGE) / _NODES_A_VISIT, _LARGE_VISITS)
 
 
 class Budget:
@@ -73,9 +80,9 @@ class Budget:
         self._recordings, self._newest = self._recordings + 1, self.now
         return Merit(self.now)
 
-    def hit(self, merit: Merit) -> None:
+    def hit(self, merit: Merit, demand: Demand) -> None:
         """Note a replay. If a recording still serves after a newer one was made, the program goes round a few cases."""
-        if 0 < self.now - merit.used <= _SOON:
+        if self._loans < 2 and 0 < self.now - merit.used <= _SOON and not demand.is_erratic():
             self.lend(up_to=2 if merit.made < self._newest else 1)
         merit.left, merit.used, self._alike = min(merit.left + _EARNED_BY_REPLAY, 20.0), self.now, 0
 

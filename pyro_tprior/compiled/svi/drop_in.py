@@ -166,7 +166,7 @@ class CompiledSVI(SVI):
             start = internals.autograd_nodes()
             loss = SVI.step(self, *args, **kwargs)
             if signature is not None:
-                signature.demand.size = internals.autograd_nodes() - start
+                signature.demand.sizes.append(internals.autograd_nodes() - start)
                 if self.recheck and self._budget.now == self.plain_steps - 1:
                     with suppress(NotStaticError):
                         self._first_state = self._snapshot(arguments)
@@ -278,7 +278,7 @@ class CompiledSVI(SVI):
         program.steps, program.state_differed = program.steps + 1, False
         self.replayed_steps += 1
         merit = signature.programs.get(program) or budget.Merit(self._budget.now)
-        self._budget.hit(merit)
+        self._budget.hit(merit, signature.demand)
         if next(iter(signature.programs), None) is not program:
             signature.programs = {program: merit} | signature.programs
         return loss

@@ -25,6 +25,16 @@ def test_a_path_that_never_comes_again_is_recorded_once(recorded):
     assert recorded == [1] and len(outcome.reasons) == 1
 
 
+def test_a_length_that_comes_again_by_chance_earns_no_second_recording(recorded):
+    lengths = torch.tensor([1, 2, 3, 4, 5, 6, 7, 2, *range(8, 20)])
+
+    def shift(x, length):
+        return sum([pyro.param("slope")] * int(length)) / 20
+
+    outcome = both_ways(lambda: program(shift, step=lambda svi, i: svi.step(rows(), lengths[i])), steps=20)
+    assert recorded == [1] and outcome.replayed == 2
+
+
 def test_a_global_whose_value_python_needs_is_recorded_once(recorded):
     def build():
         settings = {}
