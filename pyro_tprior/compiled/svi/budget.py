@@ -4,6 +4,10 @@ The prices are fixed and no clock is read, so the same calls always take the sam
 """
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..._internals import autograd_nodes
 
 TRIAL = 6.5  # With its snapshot.
 RECORDING = 14.0
@@ -38,6 +42,13 @@ class Demand:
 
     def visit(self, now: int) -> None:
         self._visits, self._gap, self._last = self._visits + 1, now - self._last, now
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        """Note the size of the plain step that runs within it."""
+        start = autograd_nodes()
+        yield
+        self.sizes.append(autograd_nodes() - start)
 
     def is_too_rare(self) -> bool:
         return self._gap > _SOON and self._visits < _RARE_VISITS

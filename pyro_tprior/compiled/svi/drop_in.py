@@ -163,13 +163,11 @@ class CompiledSVI(SVI):
             self._warn(str(reason))
             loss = None
         if loss is None:
-            start = internals.autograd_nodes()
-            loss = SVI.step(self, *args, **kwargs)
-            if signature is not None:
-                signature.demand.sizes.append(internals.autograd_nodes() - start)
-                if self.recheck and self._budget.now == self.plain_steps - 1:
-                    with suppress(NotStaticError):
-                        self._first_state = self._snapshot(arguments)
+            with signature.demand.measuring() if signature else nullcontext():
+                loss = SVI.step(self, *args, **kwargs)
+            if signature and self.recheck and self._budget.now == self.plain_steps - 1:
+                with suppress(NotStaticError):
+                    self._first_state = self._snapshot(arguments)
         self._budget.end_step(self.replayed_steps > replayed)
         return loss
 
@@ -298,11 +296,14 @@ class CompiledSVI(SVI):
 
     def _record(self, signature: _Signature, arguments: Arguments, state: Snapshot | None) -> Any:
         self._budget.spend(budget.TRIAL)
-        trial, reason = self._trial(arguments, state, side_effects() if self.recheck else modules_with_modes())
+        with signature.demand.measuring():
+            trial, reason = self._trial(arguments, state, side_effects() if self.recheck else modules_with_modes())
         if reason:  # The first steps often set something up, so one failure is not worth a warning.
             loss = self._finish(trial)
             self._give_up(signature, reason, at_once=False)
             return loss
+        if self.plain_steps and signature.demand.is_too_large():  # This step is larger than the last.
+            return self._finish(trial)
         if trial.operators > _MAX_OPERATORS:
             loss = self._finish(trial)
             self._warn(f"recording over {_MAX_OPERATORS:,} operators would take too much memory")
