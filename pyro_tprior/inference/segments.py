@@ -63,7 +63,9 @@ def worst_segment(
     if not judged.any():
         return None
     errors = np.sqrt(spreads.max(0) * (1 / counts.clip(1)).sum(0))
-    sizes = np.abs(shifts[0] - shifts[1]) / np.where(judged, errors, math.inf)
+    misses = shifts[0] - shifts[1]
+    # Where a rule fixes a segment's mean, it is right whatever the margin is.
+    sizes = np.minimum(np.abs(misses), np.abs(misses + overall[0] - overall[1])) / np.where(judged, errors, math.inf)
     row, place = np.unravel_index(sizes.argmax(), sizes.shape)
     means, limit = overall[:, place] + shifts[:, row, place], -NormalDist().inv_cdf(risk / 2 / judged.sum())
     return Misfit(*segments[row], columns[place], levels.get(columns[place]), *means, sizes.max() / limit)  # type: ignore[call-arg]

@@ -71,7 +71,7 @@ def _joined(model: Model, data: Dataset, detector: Detector, surprises: np.ndarr
         far = _distances(model, data, detector) + (pattern - _PATTERN_FROM).clip(0)
         scores = np.maximum(far, first) if detector.range is None else far
     if model.rules.rules:
-        scores = scores + _BROKEN_RULE * spool(model.rules.broken(raw).any(1) for _, raw in chunks(data.values))
+        scores = scores + _BROKEN_RULE * spool(model.rules.broken(raw) for _, raw in chunks(data.values)).any(1)
     return scores
 
 

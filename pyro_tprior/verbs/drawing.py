@@ -83,8 +83,8 @@ class Drawing:
         if not complete:
             return rules.with_chance_gaps(rows, ~np.isnan(known), lambda size: torch.rand(size, device="cpu").numpy())
         if len(gappy := np.flatnonzero((rows[:, list(rules.gates)] == 1).any(1))):
-            rows[np.ix_(gappy, list(rules.gates))] = 0
-            rows[np.ix_(gappy, rules.gap_flags)] = np.nan
+            rows[gappy[:, None], list(rules.gates)] = 0
+            rows[gappy[:, None], rules.gap_flags] = np.nan
             rows[gappy] = replace(self, particles=PARTICLES, gaps=False, blanks=False).each(rules.solved(rows[gappy]))
         return rows[:, : rules.width]
 

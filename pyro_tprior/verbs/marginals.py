@@ -11,13 +11,14 @@ from ..data.axis import Axis
 from ..inference.sampling import MAX_KEPT
 from ..likelihoods import Predictive
 from ..likelihoods.predictive import Curve
+from ..tables.rules.product import Product
 from ..tables.rules.rule import Rule
 from .model import Block, Model
 
 _GAUSS = 0.5 - 12**-0.5, 0.5 + 12**-0.5  # The two-point rule on the unit interval.
 # The shares below the ends of a rule's atoms. They narrow toward both tails.
 _EDGES = 1 / (1 + np.exp(-2 * np.sinh(np.linspace(-2.7, 2.7, 1025))))
-_FAR_SCORE = 16.0
+_FAR_SCORE = 12.0
 
 
 class Smooth(NamedTuple):
@@ -86,7 +87,7 @@ class Marginals(NamedTuple):
             return smooth
         middles = (_EDGES[1:] + _EDGES[:-1]) / 2
         values = smooth.quantiles(middles)
-        ends = smooth.axis.decode(torch.tensor([-_FAR_SCORE, _FAR_SCORE], dtype=torch.float64, device="cpu"))
+        far = float(smooth.axis.decode(torch.tensor(_FAR_SCORE, dtype=torch.float64, device="cpu")))
         for rule in rules.about(index):
             # Where one more cell would settle a rule, the target follows from that cell's distribution.
             unknown = np.isnan(self.known[:, rule.columns]) & np.not_equal(rule.columns, index)
@@ -97,7 +98,8 @@ class Marginals(NamedTuple):
                     cells = self._with(rule, other, self._smooth(other, levels).quantiles(middles))
                     with np.errstate(all="ignore"):
                         found = rule.solved(cells)[:, rule.columns.index(index)].reshape(values.shape)
-                    found = found.clip(*ends.tolist()) if other >= rules.width and index not in rule.derived else found
+                    if isinstance(rule, Product) and index not in rule.derived:  # A ratio near 0 would give any size.
+                        found[(found > far) & (found <= far).any(1, keepdims=True)] = np.nan
                     rows &= ~np.isnan(found).all(1)
                     values[rows] = found[rows]
         solved = self.known[:, index, None]

@@ -95,7 +95,7 @@ def proposals(model: Model, condition: Condition, count: int, seed: int, masses:
 
 
 def _sifted(model: Model, condition: Condition) -> dict[int, np.ndarray]:
-    """The ranges and sets of numbers to check on whole rows, because cells that are drawn apart would miss the rule between them.
+    """The choices of numbers to check on whole rows, since cells drawn apart would miss the rule between them.
 
     Among columns that a rule ties, only the rarest range is drawn, and none if one of them has an exact value.
     """
@@ -104,7 +104,8 @@ def _sifted(model: Model, condition: Condition) -> dict[int, np.ndarray]:
     exact = set(np.flatnonzero(~np.isnan(condition.row[0])).tolist()) - set(schema.level_counts)
 
     def chance(index: int) -> float:
-        return np.exp(schema.axis(index).draw_between(*choices[index].T, np.full(len(choices[index]), 0.5))[2]).sum()
+        low, high = choices[index].T
+        return np.exp(schema.axis(index).draw_between(low, high, np.full(len(low), 0.5))[2]).sum()
 
     for index in choices:
         tied = rules.linked(index) & {*exact, *choices}

@@ -121,7 +121,7 @@ def _check_rules(model: Model, row: np.ndarray, known: np.ndarray, training_rows
     is_impossible = ((model.schema.least_surprise(rows) > 0) & ~np.isnan(rows))[:, : rules.width] & np.isnan(row)
     is_impossible[:, list(model.schema.level_counts)] = False
     for is_broken in rules.broken(known), rules.broken(rows), is_impossible @ rules.members.T > 0:
-        for rule in compress(rules.rules, is_broken.all(0) & [bool(each.text) for each in rules.rules]):
+        for rule in (each for each, broken in zip(rules.rules, is_broken.T) if each.text and broken.all()):
             given = listed([name for name, value in zip(names, row[0]) if value == value])
             raise ValueError(
                 f"the values given for {given} contradict the rule {rule.text!r}, "

@@ -22,7 +22,7 @@ from .one_hot import OneHot
 from .product import Product
 from .rule import Rule, known_or
 
-_KINDS = {
+_KINDS: dict[str, type[Rule]] = {
     kind.__name__: kind for kind in (Calendar, Equation, Inequality, Lookup, NotApplicable, OneHot, Product, Weekdays)
 }
 
@@ -176,7 +176,7 @@ class Book:
         """The rows, with every cell that the known ones determine, unless it does not apply."""
         rows, unknown = self.widened(rows), -1
         was_unknown = np.isnan(rows)
-        while self.rules and unknown != (unknown := np.count_nonzero(np.isnan(rows))):
+        while self.rules and unknown != (unknown := int(np.isnan(rows).sum())):
             for rule in sorted(self.rules, key=lambda rule: not isinstance(rule, NotApplicable)):
                 rows[:, rule.columns] = rule.solved(rows[:, rule.columns])
         return np.where(was_unknown & self.void(rows), np.nan, rows)

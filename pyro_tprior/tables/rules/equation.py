@@ -79,7 +79,7 @@ def find(search: Search, most_columns: int | None = None) -> None:
         if len(columns) < 2:
             continue
         spreads = cells.std(0)
-        left = np.abs(np.linalg.qr((cells - cells.mean(0)) / spreads, "r").diagonal()) / len(cells) ** 0.5
+        left = np.abs(np.diag(np.linalg.qr((cells - cells.mean(0)) / spreads, "r"))) / len(cells) ** 0.5
         # Only a near fit is worth the search for the columns' steps.
         noise = max(map(search.step, columns)) if (left < _MAX_BLUR).any() else 0.0
         noise = 3 * noise + 10 * FLOAT_ERROR * np.abs(cells).mean(0).max()
@@ -196,6 +196,10 @@ def _text(search: Search, columns: list[int], weights: np.ndarray, constant: flo
 
 
 def _sum(search: Search, terms: dict[int, float], constant: float) -> str:
-    spelt = [f"{weight:.10g} * {search.spelt(index)}" for index, weight in terms.items()]
-    spelt = ["-" * each.startswith("-") + each.removeprefix("-").removeprefix("1 * ") for each in spelt]
+    spelt = ["-" * int(weight < 0) + _term(search.spelt(index), abs(weight)) for index, weight in terms.items()]
     return " + ".join(spelt + [f"{constant:.10g}"] * bool(constant)).replace("+ -", "- ")
+
+
+def _term(name: str, weight: float) -> str:
+    times, over = f"{weight:.10g}", f"{1 / weight:.10g}"
+    return name if times == "1" else f"{name} / {over}" if len(over) + 2 < len(times) else f"{times} * {name}"

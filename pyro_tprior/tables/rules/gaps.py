@@ -37,15 +37,17 @@ def find(search: Search) -> list[Gap]:
     gaps = np.isnan(cells).astype(np.float32)
     for rule in search.rules:
         if isinstance(rule, NotApplicable):
-            gaps[np.ix_(np.isin(cells[:, rule.columns[0]], rule.listed), rule.columns[1:-1])] = np.nan
+            gaps[np.flatnonzero(np.isin(cells[:, rule.columns[0]], rule.listed))[:, None], rule.columns[1:-1]] = np.nan
     alike = defaultdict(list)
     for index, column in enumerate(np.ascontiguousarray(gaps.T)):
         if index not in data.inputs and len(np.unique(data.units[rows[column == 1]])) >= MIN_UNITS:
             alike[column.tobytes()].append(index)
     found = [Gap(columns, float(np.nanmean(gaps[:, columns[0]])), None) for columns in alike.values()]
+    if not found:
+        return found
     once = np.unique(data.units[rows], return_index=True)[1] if data.groups is None else slice(None)
-    strengths = _strengths(search, cells[once], gaps[once][:, [gap.columns[0] for gap in found]]) if found else []
-    for place in sorted(np.argsort(np.negative(strengths))[:_MAX_FLAGS]):
+    strengths = _strengths(search, cells[once], gaps[once][:, [gap.columns[0] for gap in found]])
+    for place in sorted(np.argsort(-strengths)[:_MAX_FLAGS]):
         if strengths[place] > 1:
             found[place].flag = search.new_hidden(2)
     return found

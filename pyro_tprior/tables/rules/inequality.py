@@ -12,6 +12,7 @@ from .search import EVIDENCE, MIN_CASES, Search, sources, windows
 
 # Numbers that only tend to be in order often are so in a small table.
 _MIN_NUMBER_CASES, _MIN_OVERLAP, _TIED = 250, 0.02, 0.05
+_MAX_RATIO = 5
 _GLANCE_ROWS, _FEW_VALUES, _FINE_STEPS, _TIGHT, _MAX_COORDINATES = 64, 16, 200, 0.25, 16
 
 
@@ -57,7 +58,9 @@ def _ratio(search: Search, columns: list[int], cases: np.ndarray) -> Rule | None
         return None
     for each, base in (lower, upper), (upper, lower):
         steps = [search.step(each), search.step(base), 1e-12]
-        divides = base == upper or np.nanmin(search.column(lower)) > 0
+        # Over the lower column, a ratio may have a far heavier tail than the upper column has.
+        is_tight = (np.nanmin(search.column(lower)) > 0) & (cases[:, 1] <= _MAX_RATIO * cases[:, 0]).all()
+        divides = base == upper or is_tight
         if divides and steps[0] <= steps[1] and search.can_derive(each, columns):
             return Product("", [each, base, search.new_hidden()], [each], steps, None)
     return None

@@ -64,7 +64,7 @@ def of(search: Search, key: int, value: int, text: str = "") -> tuple[Lookup, fl
     keys, values = search.column(key), search.column(value)
     rows = ~np.isnan(keys + values) & (keys != (len(search.levels[key]) if key in search.levels else np.nan))
     pairs, codes, counts = np.unique(keys[rows] + 1j * values[rows], return_inverse=True, return_counts=True)
-    is_common = holders(codes.astype(float), search.data.units[search.is_used][rows], len(pairs)) >= MIN_UNITS
+    is_common = holders(codes.astype(float), search.data.units[search.many_rows][rows], len(pairs)) >= MIN_UNITS
     ranked = np.array([each for each in np.argsort(-counts, kind="stable")[:_MAX_KEYS] if is_common[each]], int)
     listed = ranked[np.sort(np.unique(pairs.real[ranked], return_index=True)[1])]
     share = np.isin(keys, pairs.real[listed]).sum() / max(1, (~np.isnan(keys)).sum())

@@ -79,7 +79,7 @@ def find(search: Search) -> None:
 
 def _levels(search: Search, key: int, index: int) -> tuple[tuple[float, ...], float] | None:
     """The key's values at which the column is empty in all the rows, and its commonest other value."""
-    keys, is_empty, units = search.column(key), np.isnan(search.column(index)), search.data.units[search.is_used]
+    keys, is_empty, units = search.column(key), np.isnan(search.column(index)), search.data.units[search.many_rows]
     seen = ~np.isnan(keys)
     values, codes, rows = np.unique(keys[seen], return_inverse=True, return_counts=True)
     empty, counts = np.bincount(codes, is_empty[seen]), holders(codes.astype(float), units[seen], len(values))

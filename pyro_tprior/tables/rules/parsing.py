@@ -75,10 +75,10 @@ def _locate(search: Search, text: str, name: str) -> int:
 
 def _rule(search: Search, schema: Schema, text: str, sign: str, left: list[Token], right: list[Token]) -> Rule:
     if sign == "->":
-        columns = [each for side in (left, right) for each in _terms(search, schema, text, side, [])]
-        if list(map(len, columns)) != [1, 1] or columns[0] == columns[1]:
+        pair = [each for side in (left, right) for each in _terms(search, schema, text, side, [])]
+        if list(map(len, pair)) != [1, 1] or pair[0] == pair[1]:
             raise _unreadable(text)
-        return lookup.of(search, columns[0][0], columns[1][0], text)[0]
+        return lookup.of(search, pair[0][0], pair[1][0], text)[0]
     terms: Terms = defaultdict(float)
     for side, other, gain in (left, right, 1), (right, left, -1):
         for columns, weight in _terms(search, schema, text, side, other).items():

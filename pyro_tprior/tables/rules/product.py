@@ -21,7 +21,8 @@ class Product(Rule):
     def broken(self, cells: np.ndarray) -> np.ndarray:
         if self.tolerance is None:
             return super().broken(cells)
-        return _misses(*cells.T, self.tolerance)
+        product, first, second = cells.T
+        return np.abs(product - first * second) > self.tolerance + FLOAT_ERROR * np.abs(product)
 
     def solved(self, cells: np.ndarray) -> np.ndarray:
         product, first, second = cells.T
@@ -64,7 +65,3 @@ def find(search: Search) -> None:
             telling = ~np.isin(cases[:, 1:], [0, 1]).any(1) & (np.abs(cases[:, 0]) >= _MIN_TICKS * rule.steps[0])
             if telling.sum() >= MIN_CASES / 2 and not any(search.breaks(rule)) and search.wants(rule) and rule.derived:
                 search.rules.append(rule)
-
-
-def _misses(product: np.ndarray, first: np.ndarray, second: np.ndarray, tolerance: float) -> np.ndarray:
-    return np.abs(product - first * second) > tolerance + FLOAT_ERROR * np.abs(product)

@@ -15,7 +15,7 @@ from .rule import Rule
 DAY = 86_400
 EVIDENCE = 25.0  # −log of the chance that shuffled columns would keep a rule, below which it is not believed.
 MIN_CASES = 60
-_SAMPLE_ROWS, _WINDOW = 2000, 128
+_SAMPLE_ROWS, _MANY_ROWS, _WINDOW = 2000, 200_000, 128
 _MAX_RULES, _MAX_TRIALS = 64, 256  # Of each kind.
 
 
@@ -61,8 +61,8 @@ class Search:
         return np.unique(np.c_[self.units, cells][has_all], axis=0)[:, 1:]
 
     def column(self, index: int) -> np.ndarray:
-        """In all the rows, as they stand in the table."""
-        return np.asarray(self.data.values[:, index], float)[self.is_used]
+        """In the `many_rows`."""
+        return np.asarray(self.data.values[self.many_rows, index], float)
 
     def step(self, index: int) -> float:
         """The largest number of which all of a column's values are multiples, or 0 if they are not rounded."""
@@ -86,7 +86,7 @@ class Search:
         for start, chunk in chunks(self.data.values, 2**16):
             cells = np.full((len(chunk), len(rule.columns)), np.nan)
             cells[:, np.less(rule.columns, self.width)] = chunk[:, self.visible(rule)]
-            yield int((rule.broken(cells) & self.is_used[start : start + len(chunk)]).sum())
+            yield int((rule.broken(cells) & self._is_used[start : start + len(chunk)]).sum())
 
     def may_try(self, kind: type) -> bool:
         """Count one more candidate. False once this kind of rule has had its share of the search."""
@@ -126,7 +126,12 @@ class Search:
         return sorted(rules, key=lambda rule: not rule.derived)
 
     @cached_property
-    def is_used(self) -> np.ndarray:
+    def many_rows(self) -> np.ndarray:
+        """Those from which lists of values are made."""
+        return np.sort(self.rows[:_MANY_ROWS])
+
+    @cached_property
+    def _is_used(self) -> np.ndarray:
         return np.bincount(self.rows, minlength=len(self.data)) > 0
 
     @cached_property
