@@ -38,7 +38,7 @@ class Record:
     dynamics: Dynamics | None = None  # Of a series. The schema is then that of its residuals.
 
     def to_json(self) -> dict[str, Any]:
-        record = asdict(self) | {"dynamics": self.dynamics and self.dynamics.to_json()}
+        record: dict[str, Any] = asdict(self) | {"dynamics": self.dynamics and self.dynamics.to_json()}
         return record.pop("config") | record
 
     @classmethod

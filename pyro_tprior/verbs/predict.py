@@ -29,7 +29,8 @@ def predict(
 ) -> Result:
     """Whatever the rows hold for the targets is ignored. `own_axis` may give some rows of a column other units."""
     schema, names = model.schema, column_names(model.schema)
-    headings, levels, types, limits, done = [], {}, {}, {}, 0
+    headings, levels, limits, done = [], {}, {}, 0
+    types: dict[str, Any] = {}
     for name, index in ((names[index], index) for index in targets):
         if name in schema.levels:
             levels[name] = schema.levels[name]
