@@ -272,8 +272,9 @@ def backtest(run: Run, data: str, hold: tuple[str, ...], out: Path | None, **opt
     """Test a portfolio's VaR on each day of the series DATA, and draw it in RUN/backtest.png."""
     from .run.backtest_files import save
 
-    pairs = (text.rpartition("=")[::2] for text in hold)
-    weights = {name: config.checked("the weight in --hold COLUMN=WEIGHT", config.NUMBER, each) for name, each in pairs}
+    if not all("=" in text for text in hold):
+        raise click.BadParameter("--hold takes COLUMN=WEIGHT")
+    weights: dict[str, Any] = dict(text.rsplit("=", 1) for text in hold)
     result, picture = run.backtest(data, weights=weights or None, out=out, **options), out
     if out is None or out.suffix.lower() != ".png":
         save(result, picture := Path(run.path or "", "backtest.png"))

@@ -52,6 +52,10 @@ def read_times(data: Dataset, name: str) -> Times:
     return Times(_instants(moments, zone), moments.clock / SECOND, name, moments.facts | {"zone": zone})
 
 
+def clock_in(instants: np.ndarray, zone: str) -> np.ndarray:
+    return instants + dates.offsets_at(instants * SECOND, zone) / SECOND
+
+
 def _find(data: Dataset, name: str) -> tuple[Table, int]:
     if (table := data.table) is None or not data.columns:
         raise ValueError(f"cannot take the time from {name!r}: {data.name} has no named columns")

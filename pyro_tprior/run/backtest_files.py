@@ -18,7 +18,10 @@ def save(result: Backtest, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         return _draw(result, path)
     values, names = result.table.to_numpy(), list(result.table)
-    days = Dataset("the days", values[:, :0], (0,), ["time"], table=to_table(result.table.index.to_frame(False), None))
+    times = result.table.index
+    if times.dtype.kind == "M":  # As text, a day is written without a time.
+        times = times if path.suffix == ".parquet" else times.astype(str)
+    days = Dataset("the days", values[:, :0], (0,), ["time"], table=to_table(times.to_frame(False), None))
     write(Result(values, names, (len(names),), days), path)
 
 

@@ -58,9 +58,8 @@ class Record:
         if not self.dynamics:
             return data
         from ..tables.series.past import Past
-        from ..tables.series.series import Series
 
-        return Past.of(self.dynamics, Series.of(data, self.dynamics.time)).for_training()
+        return Past.of(self.dynamics, self.dynamics.series(data)).for_training()
 
     def read(self, data: Any, data_dir: str | os.PathLike | None, resuming: bool = False) -> Dataset:
         """The given data, or else what lies where the training data lay."""

@@ -146,7 +146,7 @@ def _follow(data: Dataset, config: Config) -> tuple[Dynamics, Dataset]:
 
     if config.likelihood != "columns" or not config.time:
         raise ValueError("--time needs the table model, with its own likelihood and scaling")
-    rows = series.Series.of(data, config.time, fitting.MIN_ROWS)
+    rows = series.Series.of(data, config.time, None, fitting.MIN_ROWS)
     dynamics = fitting.fit(rows, config.time, config.validation)
     return dynamics, past.Past.of(dynamics, rows).for_training()
 

@@ -12,9 +12,9 @@ from ..data.given import column_names, locate_column
 from ..data.io.listing import listed
 from ..tables.series.correlations import coloured
 from ..tables.series.dynamics import Dynamics
-from ..tables.series.errors import Errors
 from ..tables.series.past import Past
 from ..tables.series.series import MIN_HISTORY, Series
+from ..training.options import NUMBER, checked
 from .model import Model
 from .residual_draws import residual_draws
 
@@ -106,7 +106,7 @@ def backtest(
     """A column that has a gap on some day is left out of that day's portfolio. `held_out` counts validation rows."""
     import pandas as pd
 
-    series, schema = Series.of(data, dynamics.time), dynamics.users_schema(model.schema)
+    series, schema = dynamics.series(data), dynamics.users_schema(model.schema)
     past, shares = Past.of(dynamics, series), _shares(schema, weights)
     days = np.arange(_first_day(series, dynamics, start, held_out), len(data))
     seen = ~np.isnan(past.values) & (shares != 0)
@@ -146,9 +146,9 @@ def _shares(schema: Schema, weights: Weights) -> np.ndarray:
     for name, share in weights.items():  # type: ignore[union-attr]
         if (index := locate_column(name, names, len(names), schema.carried, "be in a portfolio")) not in numbers:
             raise ValueError(f"{name!r} cannot be in a portfolio, because it is a category or an input")
-        shares[index] = share
-    if not (np.isfinite(shares).all() and shares.any()):
-        raise ValueError("a portfolio needs numeric columns whose weights are finite, and not all 0")
+        shares[index] = checked(f"the weight of {name!r}", NUMBER, share)
+    if not shares.any():
+        raise ValueError("a portfolio needs numeric columns whose weights are not all 0")
     return shares
 
 
@@ -178,11 +178,11 @@ def _first_day(series: Series, dynamics: Dynamics, start: Any, held_out: int) ->
 
 def _portfolios(model: Model, past: Past, days: np.ndarray, shares: np.ndarray, tail: float) -> Iterator[np.ndarray]:
     """Draws of each day's return. Without inputs, all days share one set of residuals."""
-    has_inputs, dynamics, draw = bool(model.schema.inputs), past.dynamics, residual_draws(model, past)
+    has_inputs, draw = bool(model.schema.inputs), residual_draws(model, past)
     count = min(_MAX_DRAWS, round((_OWN_TAIL_DRAWS if has_inputs else _TAIL_DRAWS) / min(tail, 0.01)))
     inputs, drawn = past.view().rows.values if has_inputs else past.values, None
     is_curved = past.errors.units.knee > 0
-    curved = Errors.of(dynamics.filter, past.outlook, dynamics.scaled[is_curved])
+    curved = past.errors.part(is_curved)
     for day, covariance in past.gap_covariances(days, blank=True):
         if has_inputs or drawn is None:
             drawn = np.nan_to_num(draw(inputs[[day]], count, int(day) * has_inputs))

@@ -16,12 +16,13 @@ from ..tables.series.dynamics import Dynamics
 from ..tables.series.errors import Errors
 from ..tables.series.past import Past
 from ..tables.series.series import MIN_HISTORY, Series
+from ..tables.series.timetable import Timetable
 from .model import Model
 from .residual_draws import Draw, residual_draws
 from .sample import sample_given
 
 _BLOCK_CELLS, MAX_CELLS = 2**22, 2**31
-_MOST_TRIES = 200_000
+_MOST_TRIES, _MOST_GROWTH = 200_000, 0.7
 
 
 def forecast(
@@ -35,19 +36,26 @@ def forecast(
     seed: int,
 ) -> Result:
     """The correlations stay at those of the first step, as they move over weeks and not days."""
-    schema, series = dynamics.users_schema(model.schema), Series.of(data, dynamics.time)
+    schema, series = dynamics.users_schema(model.schema), dynamics.series(data)
     if steps * draws * schema.features > MAX_CELLS:
         raise ValueError(f"{draws:,} draws of {steps:,} steps are over {MAX_CELLS:,} cells: ask for fewer at a time")
     names = column_names(schema)
     given = {names[locate_column(key, names, len(names), schema.carried, "be given")]: given[key] for key in given}
-    values, clock = _extended(series, schema.inputs, steps, given)
+    values, clock = _extended(series, dynamics.timetable, schema.inputs, steps, given)
     # The residuals' margins say nothing of what a scaled column can hold.
     first = read_condition(replace(schema, inputs=[]), given, possible=False)
+    for index in first.choices.keys() & set(schema.inputs):
+        raise ValueError(f"{names[index]!r} is an input, so it needs one value and not {given[names[index]]!r}")
     now = len(values) - steps
     values[now] = np.where(np.isnan(first.row[0]), values[now], first.row[0])
     past = Past(
         dynamics, replace(series.rows, values=values[: now + 1], inputs=schema.inputs, weights=None), clock[: now + 1]
     )
+    for place in dynamics.lumpy[past.outlook.level[-1, dynamics.lumpy] > dynamics.highest + _MOST_GROWTH]:
+        raise ValueError(
+            f"{names[dynamics.columns[place]]!r} was mostly one value in training, and now lies far above all that "
+            "the run has seen of it: train again, with the latest rows"
+        )
     draw = residual_draws(model, past)
     if given.keys() - {names[index] for index in schema.inputs}:
         starts = _meeting(model, past, first, given, draws, training_rows, seed)
@@ -69,7 +77,9 @@ def forecast(
     return replace(result, names=counters + names, shape=(2 + len(names),), levels=schema.levels, types=types)
 
 
-def _extended(series: Series, inputs: list[int], steps: int, given: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+def _extended(
+    series: Series, timetable: Timetable, inputs: list[int], steps: int, given: Mapping[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
     """The history and the rows to come, with their times. Last rows that hold inputs alone are the ones to come."""
     values, names = series.rows.values.astype(float), series.rows.columns or []
     known = np.flatnonzero(~np.isnan(np.delete(values, inputs, 1)).all(1))
@@ -83,7 +93,7 @@ def _extended(series: Series, inputs: list[int], steps: int, given: Mapping[str,
         )
     end, added = len(values) - planned + steps, max(0, steps - planned)
     values = np.r_[values, np.full((added, len(names)), np.nan)]
-    return values[:end], np.append(series.clock, series.next_clock(added))[:end]
+    return values[:end], np.append(series.clock, timetable.after(series.clock[-1], added))[:end]
 
 
 def _meeting(
@@ -97,7 +107,7 @@ def _meeting(
     for place, index in enumerate(past.columns):
         if index in first.choices and not isinstance(given[names[index]], tuple):
             raise ValueError(f"{names[index]!r} follows its past, so it takes a value or a range, and not a set")
-        if (value := first.row[0, index]) < errors.units.low[place] or value > errors.units.high[place]:
+        if (value := first.row[0, index]) < errors.low[place] or value > errors.high[place]:
             raise ValueError(f"{names[index]!r} cannot be {value:g}: it is never that {'high' if value > 0 else 'low'}")
         if index in first.choices:
             low, high = first.choices[index][0].clip(-1e100, 1e100)
@@ -147,7 +157,9 @@ def _walk(
         state = follower.update(state, outlook, follower.units.warp(rows[:, dynamics.columns]))
         outlook = follower.expect(state, shifts[step], gains[step])
         inputs = np.c_[np.tile(planned[step], (len(rows), 1)), dynamics.context(outlook, rows[:, dynamics.sticky])]
-        rows = _rows(past, Errors.of(follower, outlook, dynamics.scaled), draw(inputs, len(rows), own_seed))
+        rows = _rows(
+            past, Errors.of(follower, outlook, past.limits[:, -1], dynamics.scaled), draw(inputs, len(rows), own_seed)
+        )
         yield rows
 
 

@@ -14,9 +14,7 @@ from ..data.axis import Axis
 from ..data.io.result import Result
 from ..tables.series.correlations import coloured
 from ..tables.series.dynamics import Dynamics
-from ..tables.series.errors import Errors
 from ..tables.series.past import Past, View
-from ..tables.series.series import Series
 from .explain import explain
 from .impute import impute, impute_draws
 from .log_prob import log_prob
@@ -46,7 +44,7 @@ def in_time(verb: Callable[..., Any], dynamics: Dynamics, model: Model, data: Da
 
 class _Question:
     def __init__(self, dynamics: Dynamics, model: Model, data: Dataset) -> None:
-        self.model, self.data, self.series = model, data, Series.of(data, dynamics.time)
+        self.model, self.data, self.series = model, data, dynamics.series(data)
         self.past = Past.of(dynamics, self.series)
 
     def measure(self, ask: Callable[..., Result], has_density: bool = False) -> Result:
@@ -107,7 +105,7 @@ class _RowAxis(Axis):
 
     def __init__(self, residuals: Axis, past: Past, view: View, place: int, rows: slice) -> None:
         self.residuals, self.has_mean, self.breaks = residuals, residuals.has_mean, residuals.breaks
-        self.errors = Errors.of(past.dynamics.filter, past.outlook, past.dynamics.scaled[[place]]).at(rows)
+        self.errors = past.errors.at(rows).part([place])
         self.offset, self.spread = view.center[rows, place, None], view.spread[rows, place, None]
 
     def decode(self, cells: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ def shop():
     """Visits with a weekly rhythm, a level that wanders and a known promotion, beside rain and a state that lasts."""
     rng, days = np.random.default_rng(1), pd.date_range("2020-01-06", periods=1100)
     promotion, level = rng.random(1100) < 0.2, 6 + np.cumsum(rng.normal(0, 0.02, 1100))
-    usual = np.exp(level + 0.6 * (days.dayofweek.to_numpy() == 5) + 0.4 * promotion)
+    usual = np.exp(level + 0.6 * (np.arange(1100) % 7 == 5) + 0.4 * promotion)
     wet = np.cumsum(rng.random(1100) < 0.08) % 2 == 1
     columns = {"visits": (usual * np.exp(0.04 * rng.standard_t(5, 1100))).round().astype(int), "promotion": promotion}
     columns |= {"rain": (wet * rng.exponential(5, 1100)).round(1), "sky": np.where(wet, "grey", "blue")}
@@ -202,6 +202,54 @@ def test_one_flood_does_not_multiply_the_next():
     assert later.min() > 0 and 0.5 < later.quantile(0.99) / days.flow.quantile(0.99) < 2.5
 
 
+def daily(values, frequency="D", **others):
+    return pd.DataFrame(
+        {"date": pd.date_range("2020-01-06", periods=len(values), freq=frequency), "y": values, **others}
+    )
+
+
+def briefly(days, **options):
+    return tp.train(days, **QUICK | {"epochs": 4, "decay": 4, "hidden": 8, "compile": "off"} | options)
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        (lambda rng: rng.poisson(15 * np.exp(np.sin(np.arange(600) / 40) / 2)), 0),
+        (lambda rng: rng.poisson(1.5 * np.exp(np.sin(np.arange(600) / 40) / 2)), 30),
+        (lambda rng: 2 + np.cumsum(0.25 * rng.choice([0, 1, -1], 600, p=[0.975, 0.02, 0.005])), 9),
+        (lambda rng: 3 + np.cumsum(rng.normal(0, 0.03, 600)), -0.5),
+    ],
+    ids=["sales stop", "low counts grow", "a rate that rests", "a yield turns negative"],
+)
+def test_a_level_is_followed_out_of_its_training_range(before, after):
+    values = before(np.random.default_rng(0))
+    paths = briefly(daily(values)).forecast(daily(np.append(values, [after] * 150)))
+    # A column that kept returning to its mean in training is still expected to go part of the way back.
+    assert paths.y.median() == pytest.approx(after, rel=0.5, abs=after == 0)
+
+
+def test_a_rare_input_is_learned_and_needs_one_value():
+    rng, is_holiday = np.random.default_rng(0), np.arange(600) % 50 == 7
+    days = daily(500 * (1 + 2 * is_holiday) * rng.lognormal(0, 0.05, 600), holiday=1.0 * is_holiday)
+    run = briefly(days, input="holiday")
+    np.testing.assert_allclose(run.forecast(days, given={"holiday": 1}).y.quantile([0.1, 0.9]), 1500, rtol=0.2)
+    with pytest.raises(ValueError, match="needs one value"):
+        run.forecast(days, given={"holiday": (0, 1)})
+
+
+def test_the_timetable_is_that_of_training():
+    week = np.array([2000, 1000, 1000, 1000, 500])
+    days = daily(np.tile(week, 60) * np.random.default_rng(0).lognormal(0, 0.03, 300), "B")
+    days = pd.concat([days, pd.DataFrame({"date": [pd.Timestamp("2020-02-01")], "y": 900.0})])  # One Saturday.
+    days = days.assign(date=days.date.dt.tz_localize("Asia/Tokyo")).sort_values("date")
+    run = briefly(days)
+    for history in days[-10:], days.assign(date=days.date.dt.tz_convert("UTC")):
+        np.testing.assert_allclose(run.forecast(history, 10).groupby("step").y.median(), np.tile(week, 2), rtol=0.1)
+    with pytest.raises(ValueError, match="7 times as far apart"):
+        run.forecast(days[::5])
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_independent_rows_are_left_alone(seed):
     rng = np.random.default_rng(seed)
@@ -263,6 +311,9 @@ def test_commands(cli):
         (lambda run, days: tp.train(days.assign(t="soon"), time="t"), "row 1.*soon"),
         (lambda run, days: run.score(days[:3]), "too short"),
         (lambda run, days: run.score(days.reset_index(drop=True)), "cannot take the time from 'date'"),
+        (lambda run, days: tp.train(days.assign(a=days.a[-99:]), time="date"), "'a' begins too late"),
+        (lambda run, days: run.backtest(days, weights={"a": "x"}), "the weight of 'a' must be a number"),
+        (lambda run, days: run.backtest(days.assign(a=np.inf)), "infinite"),
         (lambda run, days: run.sample(5), "use forecast"),
         (lambda run, days: run.backtest(days, start="2001-01-01"), "too short"),
         (lambda run, days: run.backtest(days, start="2031-01-01"), "no day from 2031"),

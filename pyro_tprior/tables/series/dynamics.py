@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ...data import Schema
+from ...data import Dataset, Schema
 from ...data.io.listing import listed
 from .common_move import CommonMove
 from .correlations import Correlations
 from .filter import Filter, Outlook
 from .known import Known
+from .series import Series
+from .timetable import Timetable
 from .units import Units
 
 _LEAST_GAIN = 0.2
@@ -25,6 +27,7 @@ class Dynamics:
     """
 
     time: str
+    timetable: Timetable
     last_time: float  # Of the rows that the run was trained and validated on.
     columns: np.ndarray  # Those that the filter follows. `scaled` and `lumpy` hold places among them.
     scaled: np.ndarray
@@ -36,10 +39,14 @@ class Dynamics:
     gains: np.ndarray  # The same in the scale, after an intercept.
     correlations: Correlations | None  # Of the scaled columns.
     common_move: CommonMove | None = None
+    highest: np.ndarray | float = 0.0  # Each lumpy column's highest level in training.
 
     @property
     def context_width(self) -> int:
         return 2 * len(self.lumpy) + len(self.sticky)
+
+    def series(self, data: Dataset) -> Series:
+        return Series.of(data, self.time, self.timetable)
 
     def describe(self, names: list[str]) -> str:
         """What the run follows, in a line."""
@@ -87,6 +94,7 @@ class Dynamics:
         parts["lags"] = parts["lags"].astype(int)
         parts["by_shock"] = parts["by_shock"].reshape(len(parts["by_shock"]), len(own["columns"]))
         own |= {"filter": Filter(**parts | {"units": units}), "known": Known(**saved["known"])}
+        own["timetable"] = Timetable(**saved["timetable"])
         for name, kind in ("correlations", Correlations), ("common_move", CommonMove):
             own[name] = saved[name] and kind(**arrays(saved[name]))
         return cls(**arrays(saved) | own)

@@ -22,21 +22,21 @@ class Errors(NamedTuple):
     level: np.ndarray
     scale: np.ndarray
     lift: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
     @classmethod
-    def of(cls, follower: Filter, outlook: Outlook, columns: np.ndarray | list[int]) -> "Errors":
+    def of(cls, follower: Filter, outlook: Outlook, limits: np.ndarray, columns: np.ndarray) -> "Errors":
         units = follower.units.part(columns)
         bend = np.where(units.knee > 0, np.maximum(_LEAST_BEND, _BEND_SPREADS * follower.spread[columns]), np.inf)
-        return cls(
-            units,
-            bend,
-            outlook.level[..., columns],
-            outlook.scale[..., columns],
-            outlook.lift[..., columns].clip(*_LIFTS),
-        )
+        parts = outlook.level, outlook.scale, outlook.lift.clip(*_LIFTS), *limits
+        return cls(units, bend, *(each[..., columns] for each in parts))
 
     def at(self, rows: int | slice) -> "Errors":
-        return self._replace(level=self.level[rows], scale=self.scale[rows], lift=self.lift[rows])
+        return Errors(self.units, self.bend, *(each[rows] for each in self[2:]))
+
+    def part(self, columns: np.ndarray | list[int]) -> "Errors":
+        return Errors(self.units.part(columns), *(each[..., columns] for each in self[1:]))
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         offsets = self.units.warp(values) - self.level
@@ -46,7 +46,7 @@ class Errors(NamedTuple):
         """The errors that part the values up to these from those above. Past a column's limits they are infinite."""
         units, steps = self.units, np.where(self.units.step > 0, self.units.step, 1)
         edges = np.where(units.step > 0, (np.floor(values / steps + 1e-9) + 0.5) * steps, values)
-        return np.where(values < units.low, -np.inf, np.where(values >= units.high, np.inf, self.encode(edges)))
+        return np.where(values < self.low, -np.inf, np.where(values >= self.high, np.inf, self.encode(edges)))
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """The log of how fast the error rises with the value."""
@@ -57,7 +57,7 @@ class Errors(NamedTuple):
     def decode(self, errors: np.ndarray) -> np.ndarray:
         offsets = errors * self.scale
         excess = np.log1p((offsets - self.bend).clip(0) / np.exp(self.lift))
-        return self.units.unwarp(self.level + np.minimum(offsets, self.bend) + excess)
+        return self.units.unwarp(self.level + np.minimum(offsets, self.bend) + excess).clip(self.low, self.high)
 
     def _excess(self, offsets: np.ndarray) -> np.ndarray:
         return (offsets - self.bend).clip(0, 100)

@@ -14,7 +14,8 @@ from .filter import MAX_SHOCK, MEANS, SIZES, Filter, Outlook
 from .known import Known, seasons
 from .past import Past
 from .regression import select
-from .series import Series
+from .series import MIN_HISTORY, Series
+from .timetable import Timetable
 from .units import Units
 
 MIN_ROWS = 50
@@ -41,20 +42,31 @@ def fit(series: Series, time: str, validation: float) -> Dynamics:
     end = len(series.rows) - held_out_rows(len(series.rows), validation)
     count = min(_FIT_ROWS, max(500, _FIT_CELLS // series.rows.values.shape[1]))
     rows, clock = series.rows.subset(np.arange(end)[-count:]), series.clock[:end][-count:]
+    _check_in_time(series, rows, end)
     targets = np.setdiff1d(np.flatnonzero((~np.isnan(rows.values)).sum(0) >= _MIN_CELLS), rows.inputs)
     is_category = np.isin(rows.columns or [], list(rows.levels))[targets]
     columns = np.array([index for index in targets[~is_category] if np.nanstd(rows.values[:, index])], int)
     sticky = np.array([index for index in targets[is_category] if _is_sticky(rows.values[:, index])], int)
     known = Known.candidates(rows, clock, is_date := series.times.clock is not None)
     lags = np.array([2, *(season + more for season in seasons(clock, is_date) for more in (0, 1))])
-    fits = [_Fit(rows, clock, known, columns, lags, as_one=False)]
+    settled: dict[str, Any] = {"time": time, "timetable": Timetable.fit(clock, is_date, series.times.facts.get("zone"))}
+    settled |= {"last_time": float(series.instants[-1]), "columns": columns, "sticky": sticky, "known": known}
+    fits = [_Fit(rows, clock, settled, lags, as_one=False)]
     if fits[0].is_joint:
-        fits.append(_Fit(rows, clock, known, columns, lags, as_one=True))
-    dynamics = min(fits, key=lambda each: each.loss).finish(time, float(series.instants[-1]), sticky)
-    if not dynamics.correlations:
-        return dynamics
-    residuals = (past := Past(dynamics, rows, clock)).view().rows.values[:, past.columns]
-    return replace(dynamics, common_move=CommonMove.fit(dynamics.correlations.usual, residuals))
+        fits.append(_Fit(rows, clock, settled, lags, as_one=True))
+    past = Past(dynamics := min(fits, key=lambda each: each.loss).finish(), rows, clock)
+    residuals, running = past.view().rows.values[:, past.columns], dynamics.correlations
+    move = CommonMove.fit(running.usual, residuals) if running else None
+    return replace(dynamics, common_move=move, highest=past.outlook.level[:, dynamics.lumpy].max(0).round(1))
+
+
+def _check_in_time(series: Series, fitted: Dataset, end: int) -> None:
+    early, late = ((~np.isnan(each)).sum(0) for each in (fitted.values, series.rows.values[end:]))
+    for index in np.setdiff1d(np.flatnonzero((early < _MIN_CELLS) & (late > early + MIN_HISTORY)), fitted.inputs)[:1]:
+        raise ValueError(
+            f"column {fitted.column_name(index)} begins too late to be followed: only {early[index]} of its cells lie "
+            "before the last rows, which are held out. Exclude it, or lower --validation"
+        )
 
 
 class _Fit:
@@ -65,8 +77,9 @@ class _Fit:
     """
 
     def __init__(
-        self, rows: Dataset, clock: np.ndarray, known: Known, columns: np.ndarray, lags: np.ndarray, as_one: bool
+        self, rows: Dataset, clock: np.ndarray, settled: dict[str, Any], lags: np.ndarray, as_one: bool
     ) -> None:
+        columns, known = settled["columns"], settled["known"]
         self.values, self.clock, self.as_one, width = rows.values.astype(float), clock, as_one, len(columns)
         self.units = Units.fit(self.values[:, columns], lags)
         self.followed, self.terms = self.units.followed(self.values[:, columns]), known.terms(self.values, clock)
@@ -76,7 +89,9 @@ class _Fit:
         follower = Filter(self.units, lags, *weights, zeros > 0, self.overall, zeros, zeros + _OTHER_WILDS[-1])
         shifts = np.zeros((self.terms.shape[1], width))
         gains = np.r_[[zeros + 1], shifts]
-        self.dynamics = Dynamics("", 0.0, columns, nothing, nothing, follower, nothing, known, shifts, gains, None)
+        self.dynamics = Dynamics(
+            **settled, scaled=nothing, lumpy=nothing, filter=follower, shifts=shifts, gains=gains, correlations=None
+        )
         for is_last in (False, True) if width else ():
             last = self._pass()
             if not as_one and self._fit_shifts(last):
@@ -87,15 +102,15 @@ class _Fit:
         if self.is_joint:
             self._fit_correlations(self._pass())
 
-    def finish(self, time: str, last_time: float, sticky: np.ndarray) -> Dynamics:
+    def finish(self) -> Dynamics:
         own, follower, is_smooth = self.dynamics, self.dynamics.filter, ~self.units.is_lumpy
         used = np.isin(own.known.groups, own.known.groups[own.shifts.any(1) | own.gains[1:].any(1)])
         is_rhythm = own.known.groups < len(own.known.rhythms)
         parts = follower.by_level, follower.by_shock, own.shifts[is_rhythm], own.gains[1:][is_rhythm]
-        follows = follower.is_volatile | np.concatenate(parts).any(0)
+        follows = follower.is_volatile | np.concatenate(parts).any(0) | (is_smooth & own.shifts.any(0))
         scaled = np.flatnonzero(is_smooth & (follows | bool(own.correlations)))
         correlations = own.correlations and own.correlations.stretched_to(self.shocks)
-        own = replace(own, time=time, last_time=last_time, scaled=scaled, sticky=sticky, correlations=correlations)
+        own = replace(own, scaled=scaled, correlations=correlations)
         rhythms = [each for group, each in enumerate(own.known.rhythms) if group in own.known.groups[used]]
         kept, known = used | ~is_rhythm, replace(own.known, rhythms=rhythms)
         lumpy = np.flatnonzero(follows & ~is_smooth)
@@ -141,7 +156,9 @@ class _Fit:
         for index, robust in enumerate(~self.units.is_lumpy):
             terms = own.filter.unforeseen(self.terms, index)
             target = last.errors[:, index] + terms @ shifts[:, index]
-            shifts[:, index] = select(terms, own.known.groups, target, last.outlook.scale[:, index], robust)[1:]
+            shifts[:, index] = select(terms, own.known.groups, target, last.outlook.scale[:, index], robust, rare=True)[
+                1:
+            ]
         self.dynamics = replace(own, shifts=shifts)
         return bool(shifts.any() or own.shifts.any())
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...data import Dataset
-from .series import DAY, WEEK, spacing
+from .timetable import DAY, WEEK, YEAR, spacing
 
-_YEAR = 365.2425 * DAY
 _PLAIN_PERIODS = (4, 5, 7, 12, 24, 168)  # In rows, where the times are plain numbers.
 _MAX_WAVES, _YEAR_WAVES, _MIN_CYCLES, _MAX_SEASON = 84, 6, 3, 2016
 _MAX_LEVELS, _MAX_INPUT_TERMS, _INPUT_REACH = 24, 100, 20.0
@@ -25,9 +24,9 @@ class Known:
     def candidates(cls, rows: Dataset, clock: np.ndarray, is_date: bool) -> "Known":
         step, rhythms = spacing(clock), []
         for period in periods(clock, is_date):
-            most = min(_YEAR_WAVES if period == _YEAR else _MAX_WAVES, int(period / step / 2 + 0.1))
+            most = min(_YEAR_WAVES if period == YEAR else _MAX_WAVES, int(period / step / 2 + 0.1))
             # A long rhythm comes in bands, so that a smooth one does not pay for every ripple.
-            bands = np.split(np.arange(1, most + 1) / period, [2, 6] if period == _YEAR else [6, 24])
+            bands = np.split(np.arange(1, most + 1) / period, [2, 6] if period == YEAR else [6, 24])
             rhythms += [band.tolist() for band in bands if len(band)]
         numbers, levels = [], []
         for index in rows.inputs:
@@ -58,13 +57,13 @@ class Known:
 
 def periods(clock: np.ndarray, is_date: bool) -> list[float]:
     """Those that a rhythm may have, and that the series has gone through a few times."""
-    usual = (DAY, WEEK, _YEAR) if is_date else spacing(clock) * np.array(_PLAIN_PERIODS)
+    usual = (DAY, WEEK, YEAR) if is_date else spacing(clock) * np.array(_PLAIN_PERIODS)
     return [period for period in usual if _MIN_CYCLES * period <= clock[-1] - clock[0]]
 
 
 def seasons(clock: np.ndarray, is_date: bool) -> list[int]:
     """The usual number of rows in each period. The same day of last year is no guide, as its weekday was another."""
     step = spacing(clock)
-    steady = (period for period in periods(clock, is_date) if period != _YEAR or step >= WEEK)
+    steady = (period for period in periods(clock, is_date) if period != YEAR or step >= WEEK)
     counts = (int(np.median(np.arange(len(clock)) - clock.searchsorted(clock - each - step / 2))) for each in steady)
     return sorted({count for count in counts if 2 < count <= _MAX_SEASON})

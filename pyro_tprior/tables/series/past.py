@@ -55,7 +55,8 @@ class Past:
         for row, (self.last_state, outlook) in enumerate(steps):
             outlooks[:, row] = outlook
         self.outlook = Outlook(*outlooks)
-        self.errors = Errors.of(follower, self.outlook, dynamics.scaled)
+        self.limits = follower.units.limits(self.values[:, dynamics.columns])
+        self.errors = Errors.of(follower, self.outlook, self.limits, dynamics.scaled)
         self.shocks = ((followed - self.outlook.level) / self.outlook.scale)[:, dynamics.scaled]
         self.last_levels = _last_seen(self.values[:, dynamics.sticky])
 

@@ -1,15 +1,16 @@
 """A table's rows in the order of their times."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ...data import Dataset
+from .timetable import Timetable, spacing
 
 if TYPE_CHECKING:
     from ...data.times import Times
 
-DAY, WEEK = 86_400.0, 604_800.0
 MIN_HISTORY = 10
 
 
@@ -19,8 +20,9 @@ class Series(NamedTuple):
     times: "Times"  # In the order in which they stood.
 
     @classmethod
-    def of(cls, data: Dataset, time: str, least: int = MIN_HISTORY) -> "Series":
-        from ...data.times import read_times
+    def of(cls, data: Dataset, time: str, timetable: Timetable | None, least: int = MIN_HISTORY) -> "Series":
+        """`timetable` is that of the run which the rows are for."""
+        from ...data.times import clock_in, read_times
 
         times = read_times(data, time)
         order = times.instants.argsort(kind="stable")
@@ -33,6 +35,14 @@ class Series(NamedTuple):
             raise ValueError(
                 f"the history is too short to start from: {data.name} has {len(data)} row(s), and it takes {least}"
             )
+        if timetable and not timetable.suits(times.instants[order]):
+            raise ValueError(
+                f"the rows of {data.name} lie {spacing(times.instants[order]) / timetable.step:.3g} times as far apart "
+                "as those that the run was trained on: resample them"
+            )
+        if timetable and timetable.zone and times.facts.get("zone") not in (None, timetable.zone):
+            times = replace(times, clock=clock_in(times.instants, timetable.zone))
+        data.survey  # noqa: B018 (it refuses infinite values)
         return cls(data.subset(order), order, times)
 
     @property
@@ -46,19 +56,3 @@ class Series(NamedTuple):
 
     def unsorted(self, answers: np.ndarray) -> np.ndarray:
         return answers[self.order.argsort()]
-
-    def next_clock(self, count: int) -> np.ndarray:
-        """The times that follow. They skip what the series skips, such as nights and weekends."""
-        clock = self.clock
-        step = spacing(clock)
-        period = next((each for each in (WEEK, DAY) if 2 * step < each <= (clock[-1] - clock[0]) / 2), None)
-        if self.times.clock is None or period is None:
-            return clock[-1] + step * np.arange(1, count + 1)
-        size = round(period / step)
-        slots = np.unique((((clock - clock[-1]) / step).round() - 1) % size) + 1
-        cycles, places = np.divmod(np.arange(count), len(slots))
-        return clock[-1] + step * (size * cycles + slots[places])
-
-
-def spacing(clock: np.ndarray) -> float:
-    return float(np.median(np.diff(clock)))

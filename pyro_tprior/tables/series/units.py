@@ -7,6 +7,7 @@ import numpy as np
 from ..kinds.margin import decimals_of
 
 _LUMPY_SHARE, _RARE_ZEROS, _CEILING_SHARE, _CEILING_ROWS = 0.2, 0.03, 0.02, 10
+_LUMPY_PLAIN_SHARE, _RESTING, _FEW_VALUES = 0.45, 0.8, 5
 _MAX_LOG, _LOG_BONUS = 300.0, 0.08
 
 
@@ -41,11 +42,11 @@ class Units:
         return np.where(self.knee > 0, np.arcsinh(values / np.where(self.knee > 0, self.knee, 1)), values) - self.center
 
     def unwarp(self, warped: np.ndarray) -> np.ndarray:
-        """Values that the column can hold."""
+        """Values on the column's steps."""
         warped = warped + self.center
         values = np.where(self.knee > 0, self.knee * np.sinh(warped.clip(-_MAX_LOG, _MAX_LOG)), warped)
         per_unit = (1 / np.where(self.step > 0, self.step, 1)).round()
-        return np.where(self.step > 0, (values * per_unit).round() / per_unit, values).clip(self.low, self.high) + 0.0
+        return np.where(self.step > 0, (values * per_unit).round() / per_unit, values) + 0.0
 
     def slope(self, warped: np.ndarray) -> np.ndarray:
         """How fast the value rises with the warped one."""
@@ -53,14 +54,23 @@ class Units:
 
     def followed(self, values: np.ndarray) -> np.ndarray:
         """What the filter reads."""
-        return np.where(np.logical_and(self.skips_zero, values == 0), np.nan, self.warp(values))
+        is_zero = np.pad(values == 0, ((2, 0), (0, 0)))
+        has_stopped = (self.knee > 0) & is_zero[:-2] & is_zero[1:-1]  # A third zero of a count is no holiday.
+        return np.where(np.logical_and(self.skips_zero, is_zero[2:] & ~has_stopped), np.nan, self.warp(values))
+
+    def limits(self, values: np.ndarray) -> np.ndarray:
+        """Each row's `low` and `high`. A limit falls once the rows before have passed it twice running."""
+        passed = np.pad(np.stack([values < self.low, values > self.high]), ((0, 0), (2, 0), (0, 0)))
+        passed = np.logical_or.accumulate(passed[:, 1:-1] & passed[:, :-2], 1)
+        low = np.where(np.logical_or.accumulate(passed[0] & np.pad(values < 0, ((1, 0), (0, 0)))[:-1]), -1e300, 0.0)
+        return np.stack([np.where(passed[0], low, self.low), np.where(passed[1], 1e300, self.high)])
 
 
 def _facts(cells: np.ndarray, lags: np.ndarray) -> tuple[float, ...]:
     """A column's entries of `Units`. None of them is a value that only a few rows hold."""
     step = 0.0 if (decimals := decimals_of(cells)) is None else 10.0**-decimals
     distinct, counts = np.unique(cells, return_counts=True)
-    is_lumpy, zeros, knee, low = counts.max() > _LUMPY_SHARE * len(cells), (cells == 0).mean(), 0.0, -1e300
+    is_lumpy, zeros, knee, low = _is_lumpy(cells, distinct, counts / len(cells)), (cells == 0).mean(), 0.0, -1e300
     if distinct[0] >= 0:
         small = np.quantile(cells[cells > 0], 0.5 if is_lumpy else 0.1)
         knee = max(2 * step, 2 ** np.floor(np.log2(small)) * (1 if is_lumpy or zeros else 1e-3))
@@ -75,6 +85,15 @@ def _facts(cells: np.ndarray, lags: np.ndarray) -> tuple[float, ...]:
     high = 1e300 if persists and _visits(cells == high) < _CEILING_ROWS else high  # It only rested there.
     skips_zero = not is_lumpy and (zeros < _RARE_ZEROS if knee else not persists)
     return knee, warped.mean(), step, low, high, is_lumpy, persists, skips_zero
+
+
+def _is_lumpy(cells: np.ndarray, distinct: np.ndarray, shares: np.ndarray) -> bool:
+    """Counts, returns with idle days, and a rate that rests on a value can still be shifted and scaled."""
+    common = distinct[shares.argmax()]
+    if common != 0 and len(distinct) > _FEW_VALUES and np.mean(np.diff(cells) == 0) > max(_RESTING, shares.max() + 0.2):
+        return False
+    is_plain = (cells % 1 == 0).all() or distinct[0] < common == 0 < distinct[-1]
+    return bool(shares.max() > (_LUMPY_PLAIN_SHARE if is_plain and len(distinct) > _FEW_VALUES else _LUMPY_SHARE))
 
 
 def _loss(cells: np.ndarray, knee: float, lags: np.ndarray) -> float:
