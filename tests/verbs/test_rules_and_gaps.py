@@ -86,15 +86,14 @@ def test_a_condition_that_contradicts_a_rule_is_refused(run, given, rule):
 
 
 def test_imputations_keep_and_solve_the_rules(run):
-    rows = bills(200, 2)
+    rows = bills(600, 2)
     for name in "rent", "food", "total":
         np.testing.assert_allclose(run.impute(rows.assign(**{name: np.nan}))[name], rows[name], atol=1e-9)
     gappy = rows.mask(np.random.default_rng(0).random(rows.shape) < 0.3)
     for filled in run.impute(gappy), *run.impute(gappy, draws=2):
         assert filled.drop(columns="mortgage").notna().all(axis=None) and filled[gappy.notna()].equals(gappy)
-        np.testing.assert_allclose(filled.total, filled.rent + filled.food, atol=1e-6)
+        assert_kept(filled)
         assert (filled.mortgage.isna() == (filled.tenure == "tenant")).all()
-        assert (filled.paid > filled.total).mean() < 0.02  # Only where a total and a part are both unknown.
     assert run.impute(gappy, complete=True).notna().all(axis=None)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from .calendar import Calendar, Weekdays
 from .equation import Equation
 from .gaps import Gap
-from .inequality import Inequality
+from .inequality import Floor, Inequality
 from .lookup import Lookup
 from .not_applicable import NotApplicable
 from .one_hot import OneHot
@@ -23,7 +23,8 @@ from .product import Product
 from .rule import Rule, known_or
 
 _KINDS: dict[str, type[Rule]] = {
-    kind.__name__: kind for kind in (Calendar, Equation, Inequality, Lookup, NotApplicable, OneHot, Product, Weekdays)
+    kind.__name__: kind
+    for kind in (Calendar, Equation, Floor, Inequality, Lookup, NotApplicable, OneHot, Product, Weekdays)
 }
 
 

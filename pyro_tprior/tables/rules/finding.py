@@ -33,6 +33,7 @@ def rules_of(
         equation.find(search)
         product.find(search)
         inequality.find(search)
+    inequality.add_floors(search)
     calendar.find(search)
     found = gaps.find(search)
     return Book(search.width, search.in_order(), search.hidden, found, [*search.dates, *_counters(search)])

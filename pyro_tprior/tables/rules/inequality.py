@@ -39,6 +39,23 @@ class Inequality(Rule):
         return only(place, known_or(moved, limits)[np.arange(len(cells)), place], free)
 
 
+class Floor(Inequality):
+    """Keeps a part of a sum from being computed as negative. A real row that is so is its margin's to judge."""
+
+    def broken(self, cells: np.ndarray) -> np.ndarray:
+        return np.zeros(len(cells), bool)
+
+    def strays(self, cells: np.ndarray) -> np.ndarray:
+        return super().broken(cells)
+
+
+def add_floors(search: Search) -> None:
+    sums = [rule for rule in search.rules if isinstance(rule, Equation) and rule.text and len(rule.columns) > 2]
+    for index in sorted({index for rule in sums for index in rule.columns} - {*search.dates, *search.data.inputs}):
+        if (least := np.nanmin(search.column(index))) >= 0:
+            search.rules.append(Floor("", [index], [], [1.0], 0.0, [search.step(index)], bool(least)))
+
+
 def take(search: Search, rule: Inequality) -> None:
     """An ordering also gives the model the ratio or the difference, in which equality is a spike."""
     search.rules.append(rule)
