@@ -12,7 +12,7 @@ from .search import EVIDENCE, MIN_CASES, Search, sources, windows
 
 # Numbers that only tend to be in order often are so in a small table.
 _MIN_NUMBER_CASES, _MIN_OVERLAP, _TIED = 250, 0.02, 0.05
-_MAX_RATIO = 5
+_MAX_RATIO, _NEAR, _NEAR_SHARE = 5, 0.9, 0.02
 _GLANCE_ROWS, _FEW_VALUES, _FINE_STEPS, _TIGHT, _MAX_COORDINATES = 64, 16, 200, 0.25, 16
 
 
@@ -72,6 +72,8 @@ def _ratio(search: Search, columns: list[int], cases: np.ndarray) -> Rule | None
     """For amounts that are never negative, and are large beside their steps."""
     lower, upper = columns
     if lower in search.scales or cases.min() < 0 or np.median(cases[:, 1]) < _FINE_STEPS * search.step(lower):
+        return None
+    if (cases[:, 0] > _NEAR * cases[:, 1]).mean() < _NEAR_SHARE:  # Columns that never meet are fitted better as such.
         return None
     for each, base in (lower, upper), (upper, lower):
         steps = [search.step(each), search.step(base), 1e-12]
