@@ -17,7 +17,7 @@ def panel(members, seed):
 
 def test_new_members_of_a_panel_are_not_flagged(cli_error):
     run = tp.train(panel(160, 0), group="member", out="run", **QUICK)
-    assert "400 validation rows" in run.summary() and "member" not in run.sample(1)
+    assert "400 validation rows" in run.summary() and set(run.sample(50).member).isdisjoint(panel(160, 0).member)
     assert 0.005 < (run.score(panel(300, 1), 1).p_value <= 0.1).mean() < 0.2
     assert run.evaluate(panel(160, 0))["rows"] == 1600 and run.check(panel(160, 0)).copying is not None
     panel(3, 0).to_csv("few.csv", index=False)
