@@ -10,9 +10,9 @@ from .options import Config, flag
 from .parts import Parts, blueprint_for
 
 
-def fit_schema(config: Config, data: Dataset, split: Split, parts: Parts) -> Schema:
+def fit_schema(config: Config, data: Dataset, split: Split, parts: Parts, is_filtered: bool = False) -> Schema:
     schema = blueprint_for(config).schema_type.fit(data, split.training, config.scaling)
-    if config.time or not isinstance(schema, TableSchema):
+    if (config.time and config.rules) or is_filtered or not isinstance(schema, TableSchema):
         for name in filter(config.__getitem__, ("rules", "ignore_rules")):
             reason = "with --time" if config.time else "to images, or to a scaled model"
             raise ValueError(f"{flag(name)} does not apply {reason}")

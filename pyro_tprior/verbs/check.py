@@ -270,13 +270,13 @@ def side_by_side(model: Model, data: Dataset) -> Check:
         rows = data.by_weight(rows, kept / len(rows))
     rows = rows[: most * (1 + bool(schema.inputs))]
     count = min(most, 5 * len(rows) + 1000)
+    found = calibration(model, data.subset(rows)) if schema.inputs else {}
     if schema.inputs:  # The samples take the inputs of other rows, for the same reason.
         rows, others = np.array_split(rows, 2)
         drawn = for_inputs_of(model, data.values[np.sort(others)], min(most, len(others)))
     else:
         drawn = sample(model, count).values
     real, samples = schema.check(data).as_numbers(data.values[np.sort(rows)]), schema.as_numbers(drawn)
-    found = calibration(model, data.subset(rows)) if schema.inputs else {}
     breaks = [model.rules.break_counts(each.numpy()) for each in (real, samples)]
     return Check(
         real.numpy(),

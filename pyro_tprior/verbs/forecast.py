@@ -128,7 +128,7 @@ def _meeting(
             inner.pop(name, None)
 
     def draw(count: int) -> np.ndarray:
-        rows = sample_given(model, count, inner, training_rows, True, seed).values
+        rows = sample_given(model, count, inner, training_rows, True, seed, complete=True).values
         white, exact = rows[:, past.columns], past.values[-1, past.columns]
         led = white[:, [lead]] * loadings if covariance is not None and ranges else 0.0
         drawn = errors.decode(center + led + coloured(white * np.isnan(exact), covariance))

@@ -20,7 +20,7 @@ def residual_draws(model: Model, past: Past) -> Draw:
         calibrated = move.calibration(for_inputs_of(model, past.values[:1], common_move.DRAWS)[:, past.columns])
 
     def draw(inputs: np.ndarray, count: int, seed: int) -> np.ndarray:
-        rows = for_inputs_of(model, inputs, count, seed)[:, :width]
+        rows = for_inputs_of(model, inputs, count, seed, complete=True)[:, :width]
         if calibrated:
             rows[:, past.columns] = calibrated(rows[:, past.columns])
         return rows

@@ -260,6 +260,16 @@ def test_independent_rows_are_left_alone(seed):
     assert "no dependence on their past" in run.summary()
 
 
+def test_independent_rows_keep_their_rules():
+    parts = np.random.default_rng(0).lognormal(3, 1, (2, 300)).round(2)
+    days = daily(parts.sum(0).round(2), a=parts[0], b=parts[1])
+    run = briefly(days)
+    paths = run.forecast(days, steps=2, draws=50, given={"a": (10, 20)})
+    np.testing.assert_allclose(paths.y, paths.a + paths.b)
+    np.testing.assert_allclose(run.impute(days.assign(a=np.nan)).a, days.a)
+    assert run.predict(days).notna().all(axis=None) and run.backtest(days).days == 30
+
+
 def test_backtest():
     (days, deviations), run = market(), trained("market")
     test = run.backtest(days, weights={"a": 2.0})

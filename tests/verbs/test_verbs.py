@@ -74,6 +74,15 @@ def test_answers_repeat_and_depend_on_their_own_row_alone(options, rows):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_run_goes_to_dask_workers_as_it_is(rows):
+    import dask
+
+    run = tp.train(table := pd.DataFrame(rows), epochs=2)
+    parts = [dask.delayed(run.score)(table[start : start + 50]) for start in range(0, 150, 50)]
+    scores = pd.concat(dask.compute(*parts, scheduler="processes", num_workers=1))
+    pd.testing.assert_frame_equal(scores, run.score(table), rtol=1e-3, atol=1e-3)
+
+
 def test_replayed_single_rows_follow_gaps_and_changed_weights(rows, monkeypatch):
     run = tp.train(rows, epochs=2)
     rows = rows[:9]

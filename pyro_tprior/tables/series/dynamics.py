@@ -45,6 +45,11 @@ class Dynamics:
     def context_width(self) -> int:
         return 2 * len(self.lumpy) + len(self.sticky)
 
+    @property
+    def follows(self) -> bool:
+        """Whether the past says anything. If not, the VAE sees the rows as they are."""
+        return bool(len(self.scaled) + self.context_width)
+
     def series(self, data: Dataset) -> Series:
         return Series.of(data, self.time, self.timetable)
 
@@ -54,17 +59,20 @@ class Dynamics:
         flags: dict[str, Any] = {
             "level": follower.by_level.any(0) | follower.by_shock.any(0),
             "rhythm": self.shifts[self.known.groups < len(self.known.rhythms)].any(0),
+            "inputs' effect": self.shifts[self.known.groups >= len(self.known.rhythms)].any(0),
             "volatility": follower.is_volatile,
         }
         parts = [f"the {part} of {count}" for part, each in flags.items() if (count := each[own].sum())]
         parts += [f"the last level of {listed([names[index] for index in self.sticky])}"] * bool(len(self.sticky))
         parts += ["the correlations"] * bool(self.correlations)
-        if not parts:
+        if not self.follows:
             return f"by {self.time}, but the rows show no dependence on their past"
         return f"by {self.time}. Of {len(names)} column(s), it follows {', '.join(parts)}"
 
     def users_schema(self, schema: Schema) -> Schema:
         """The model's schema without the inputs that the filter adds, by which a user's rows are read."""
+        if not self.context_width:
+            return schema
         width = schema.features - self.context_width
         columns, inputs = (schema.columns or [])[:width], [index for index in schema.inputs if index < width]
         levels = {name: each for name, each in schema.levels.items() if name in columns}
