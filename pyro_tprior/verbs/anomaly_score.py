@@ -28,6 +28,7 @@ _MIN_HELD_OUT = 20
 _SCORE_STEP = 0.01
 _BROKEN_RULE = 20.0  # In interquartile ranges. However small the break, no training row has one.
 _PATTERN_FROM = 1.0  # In interquartile ranges above the median.
+_LEAST_PATTERN_SPREAD = 1.0  # In nats.
 _PATTERN_REACH = 8.0  # The logit of a number's quantile, past which the pattern no longer follows it.
 
 
@@ -54,6 +55,8 @@ def fit(model: Model, training: Dataset, validation: Dataset | None) -> tuple[De
     # Training rows fit better than new ones will, so the held-out rows say what is usual if there are enough.
     usual = surprises if len(surprises) >= _MIN_HELD_OUT else _surprises(model, few, ends)
     detector = Detector(stiff, ends, distances.usual(torch.from_numpy(usual)))
+    if ends is None:  # Among independent columns the pattern is near 0, and its own range would magnify its noise.
+        detector.usual[1, 1:].clamp_(min=_LEAST_PATTERN_SPREAD)
     scores = _joined(model, validation, detector, surprises) if validation else surprises
     # They are rounded up, or in a narrow table each would give its row away.
     return detector, torch.from_numpy(np.ceil(np.sort(scores) / _SCORE_STEP) * _SCORE_STEP)

@@ -39,6 +39,7 @@ class Check:
         level_names: Each category's levels, by its name.
         calibration: On a run with targets, how the predictions for the first six hold, by name.
         inputs: The columns that the model is given, which are never blamed.
+        dates: The columns that hold dates, as counts of their steps.
         rules: For each rule, how many of the real rows break it, and how many of the samples.
     """
 
@@ -51,6 +52,7 @@ class Check:
     level_names: dict[str, list[str]] = field(default_factory=dict, repr=False)
     calibration: dict[str, Calibration] = field(default_factory=dict, repr=False)
     inputs: list[int] = field(default_factory=list, repr=False)
+    dates: list[int] = field(default_factory=list, repr=False)
     rules: dict[str, tuple[int, int]] = field(default_factory=dict, repr=False)
 
     @cached_property
@@ -65,7 +67,7 @@ class Check:
         for index in range(len(self.names)):
             real, samples = self.observed(index)
             far = [self.far_level, 1 - self.far_level]
-            is_number = index not in self.levels and len(real)
+            is_number = index not in (*self.levels, *self.dates) and len(real)
             ends = np.quantile(real, far).tolist() + np.quantile(samples, far).tolist() if is_number else [np.nan] * 4
             rows.append([_distance(real, samples, index in self.levels), ends[0], ends[2], ends[1], ends[3]])
         headings = ["distance", "low, real", "low, samples", "high, real", "high, samples"]
@@ -286,6 +288,7 @@ def side_by_side(model: Model, data: Dataset) -> Check:
         level_names=schema.levels,
         calibration=found,
         inputs=list(schema.inputs),
+        dates=[index for index in range(schema.features) if schema.kind(index) == "date"],
         rules={text: (count, breaks[1][text]) for text, count in breaks[0].items()},
     )
 

@@ -39,3 +39,10 @@ def test_p_values_go_on_falling_past_the_held_out_rows():
         far = run.score(np.array([[1e3, 0, 0], [1e6, 0, 0], [1e9, 0, 0]]))[:, 2]
         assert 0.01 > far[0] > far[1] > far[2] > 0
     assert np.mean(flagged) == pytest.approx(0.01, abs=0.015)
+
+
+def test_among_independent_columns_the_strangest_rows_are_the_extreme_ones():
+    rows = np.random.default_rng(0).standard_t(5, (3000, 3))
+    scores = tp.train(rows[:1000], hidden=16, epochs=15, decay=15).anomaly_score(rows[1000:])
+    sizes = np.abs(rows[1000:]).max(1)
+    assert sizes[np.argsort(-scores)[:10]].min() > np.quantile(sizes, 0.9)
