@@ -172,3 +172,19 @@ def test_links_predict_on_the_gpu_as_on_the_cpu(options, rows):
     np.testing.assert_allclose(*(run.predict(table[:9], target="a", quantiles=0.9) for run in runs), atol=0.1)
     event = {"a": (low := table.a.median(), None), **table[list("bcd")].iloc[0]}
     assert runs[0].sample(5, given=event).a.min() >= low
+
+
+def test_a_series_and_rules_answer_as_on_the_cpu():
+    rng = np.random.default_rng(0)
+    parts = pd.DataFrame(rng.lognormal(3, 0.5, (200, 2)).round(2), columns=["a", "b"])
+    table = parts.assign(total=(parts.a + parts.b).round(2))
+    run = tp.train(table, epochs=1, hidden=8, device="cuda")
+    new = run.sample(20, given={"total": (30, 50)})
+    np.testing.assert_allclose(new.total, new.a + new.b)
+    days = parts.cumsum().assign(day=np.arange(200))
+    tp.train(days, time="day", epochs=1, hidden=8, device="cuda").save("run")
+    on_gpu, on_cpu = (tp.load("run", device=device) for device in ("cuda", "cpu"))
+    gappy = days.assign(a=days.a.mask(days.day % 9 == 5))
+    for verb in "log_prob", "predict":
+        np.testing.assert_allclose(getattr(on_gpu, verb)(gappy[:30]), getattr(on_cpu, verb)(gappy[:30]), 0.02, 0.02)
+    assert on_gpu.forecast(days, 2, draws=20).a.median() > days.a[190] and on_gpu.backtest(days, level=0.9).days == 20
