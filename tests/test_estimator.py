@@ -75,3 +75,10 @@ def test_the_imputer_fills_a_text_column_that_is_all_gaps():
     table = pd.DataFrame({"x": np.linspace(0, 1, 60) ** 2, "word": ["a", "a", "b"] * 20})
     filled = VAEImputer(epochs=1, hidden=8).fit(table).transform(pd.DataFrame({"x": [0.5], "word": [np.nan]}))
     assert filled.word[0] in ("a", "b")
+
+
+def test_a_duration_is_imputed_as_one():
+    frame = pd.DataFrame({"wait": pd.to_timedelta(np.arange(60), unit="min"), "size": np.arange(60) % 7 / 3})
+    frame.loc[::6, "wait"] = pd.NaT
+    filled = VAEImputer(epochs=1, hidden=4, compile="off").fit_transform(frame)
+    assert filled.notna().all(axis=None) and filled.dtypes.equals(frame.dtypes)

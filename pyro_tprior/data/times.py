@@ -44,7 +44,8 @@ def read_times(data: Dataset, name: str) -> Times:
     if contents.is_numeric(head) and not (contents.is_text(head) and dates.is_date(head)):
         values = read_values(copy.copy(table), [position], [None], [{}], {}, True)[0][:, 0]
         _check_filled(table, position, values)
-        if not identifiers.are_packed_dates(values):
+        are_months = values.max() < 1e6 and identifiers.are_packed_dates(100 * values + 1)  # Such as 202401.
+        if not (are_months or identifiers.are_packed_dates(values)):
             return Times(values, None, name)
     moments = dates.read_column(table, position)
     _check_filled(table, position, moments.clock)

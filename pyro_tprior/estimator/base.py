@@ -55,5 +55,5 @@ class TrainedEstimator(BaseEstimator):
 
 def numeric_kinds(table: pd.DataFrame) -> dict[str, Any]:
     """A kind for each numeric column, so that none is carried because its values look like ids or dates."""
-    numbers = table.select_dtypes("number").astype(float)
+    numbers = table.select_dtypes("number", exclude="timedelta").astype(float)
     return {name: "number" if (np.mod(cells, 1) > 0).any() else "integer" for name, cells in numbers.items()}

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
+from ..data.units import MIN_UNITS
 from ..verbs.check import Check
 from . import plots
 from .plots import COLOURS, GREY, label, scatter
@@ -79,8 +80,9 @@ def _quantiles(axes: Axes, check: Check) -> None:
     curves = []
     for index, name in enumerate(check.names):
         real, samples = check.observed(index)
-        if index not in check.levels and len(real) > 1 and np.ptp(real):
-            outer = np.geomspace(min(0.25, 1 / len(real)), 0.5, 15)
+        if index not in check.levels and len(real) >= 2 * MIN_UNITS and np.ptp(real):
+            # The picture goes into the run folder, so it stops short of the outermost rows.
+            outer = np.geomspace(MIN_UNITS / len(real), 0.5, 15)
             points = np.stack([np.quantile(cells, np.append(outer, 1 - outer)) for cells in (real, samples)], 1)
             offsets = np.abs(real - np.median(real))
             curves.append((name, (points - np.median(real)) / np.median(offsets[offsets > 0])))
@@ -93,7 +95,7 @@ def _quantiles(axes: Axes, check: Check) -> None:
         axes.set_xscale("symlog", linthresh=1, linscale=0.4)
         axes.set_yscale("symlog", linthresh=1, linscale=0.4)
         axes.legend(frameon=False, fontsize=8)
-    label(axes, "Quantiles, out to the last real row", "real (typical deviations from the median)", "samples")
+    label(axes, "Quantiles, far into the tails", "real (typical deviations from the median)", "samples")
 
 
 def _against(axes: Axes, pairs: np.ndarray, title: str) -> None:

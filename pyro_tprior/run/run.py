@@ -14,6 +14,7 @@ import numpy as np
 from ..data import Dataset, read
 from ..data.fresh_ids import with_fresh_ids
 from ..data.given import locate_column
+from ..data.io.names import locate
 from ..data.io.result import Result
 from ..data.reading import is_built_in
 from ..distributions.noise import ONE_AT_A_TIME
@@ -403,8 +404,9 @@ class Run:
 
     def _weighted(self, data: Dataset) -> Dataset:
         """The rows with their weights, if they have the run's column of them."""
-        has_column = data.table is not None and self.config.weight in data.table.names
-        return with_roles(data, {"weight": self.config.weight}) if has_column else data
+        name, table = self.config.weight, data.table
+        has_column = name and table is not None and None not in locate([name], table.names)
+        return with_roles(data, {"weight": name}) if has_column else data
 
     def _dynamics(self, verb: str) -> Dynamics:
         if self._record.dynamics is None:

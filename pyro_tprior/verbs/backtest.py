@@ -10,6 +10,7 @@ import numpy as np
 from ..data import Dataset, Schema
 from ..data.given import column_names, locate_column
 from ..data.io.listing import listed
+from ..data.io.names import locate
 from ..tables.series.correlations import coloured
 from ..tables.series.dynamics import Dynamics
 from ..tables.series.past import Past
@@ -123,12 +124,8 @@ def backtest(
     times = times if series.times.clock is None else pd.to_datetime(times, unit="s").to_numpy()
     index = pd.Index(times, name=dynamics.time)
     if (frame := data.table.frame) is not None:
-        own = (
-            pd.Index(frame.iloc[:, data.table.names.index(name)])
-            if (name := dynamics.time) in data.table.names
-            else frame.index
-        )
-        index = own[series.order[days]]
+        (place,) = locate([dynamics.time], data.table.names)
+        index = (frame.index if place is None else pd.Index(frame.iloc[:, place]))[series.order[days]]
     table = pd.DataFrame(np.c_[actual[days], tails], index, ["actual", "quantile", "shortfall"])
     historical = pd.Series(actual).dropna().rolling(_WINDOW, 1).quantile(level).shift().reindex(days)
     return Backtest(table, level, historical.to_numpy(), times)

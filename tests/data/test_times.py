@@ -29,6 +29,7 @@ def seconds(stamps):
     [(DAYS.strftime(each), DAYS) for each in ("%F", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%b %d, %Y", "%Y%m%d")]
     + [(each, DAYS) for each in (DAYS, DAYS.date, DAYS.to_period("D"), DAYS.strftime("%Y%m%d").astype(int))]
     + [(each, MONTHS) for each in (MONTHS.strftime("%Y-%m"), MONTHS.strftime("%b-%y"), MONTHS.to_period("M"))]
+    + [(each, MONTHS) for each in (MONTHS.strftime("%Y%m"), MONTHS.strftime("%Y%m").astype(int))]
     + [(BERLIN, BERLIN), (BERLIN.astype(str), BERLIN), (pd.Categorical(DAYS), DAYS)],
 )
 def test_every_form_gives_the_same_instants(column, stamps):

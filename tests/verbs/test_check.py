@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import pyro_tprior as tp
+from pyro_tprior.run import check_panels, plots
 
 
 def test_correlations_are_spearmans():
@@ -57,3 +58,12 @@ def test_a_lost_relation_is_named():
     assert flat.worst_pair == ("age", "claims")
     young = real[real[:, 0] <= np.quantile(real[:, 0], 0.1), 2].clip(0, np.quantile(real[:, 2], 0.99))
     assert flat.worst_segment.startswith(f"where 'age' is up to 24, the mean of 'claims' is {young.mean():.4g} in real")
+
+
+def test_the_picture_does_not_show_the_two_outermost_rows():
+    def plotted(extremes):
+        real, panels = np.append(np.arange(98.0), extremes)[:, None], plots.figure(4, 4).subplots(4).tolist()
+        check_panels.draw(tp.Check(real, np.arange(100.0)[:, None], ["a"], {}), panels)
+        return panels[1].collections[0].get_offsets()
+
+    np.testing.assert_array_equal(plotted([500, 600]), plotted([7000, 9000]))

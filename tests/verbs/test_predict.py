@@ -296,3 +296,9 @@ def test_a_date_is_predicted_as_a_date():
         assert (found[name] - pd.to_datetime(["2024-03-15", "2024-10-01"])).abs().max() < pd.Timedelta(days=45)
     np.testing.assert_allclose(found["due_above_2024-06"], [0, 1], atol=0.2)
     assert run.metrics["rmse"] == 0  # Days are no amount to add to other columns' errors.
+
+
+def test_the_weights_are_found_however_their_name_is_spelt():
+    table = pd.DataFrame({"size": np.arange(60) ** 2 / 7, "weight": np.arange(60) % 30 + 0.5})
+    run = tp.train(table, weight="weight", epochs=1, hidden=4, compile="off")
+    assert run.evaluate(table.rename(columns=str.title)) == run.evaluate(table) != run.evaluate(table[["size"]])

@@ -280,6 +280,8 @@ def test_backtest():
     assert test.pinball < test.historical_pinball and test.historical[0] == np.quantile(2 * days.a[1250:1500], 0.01)
     upper = run.backtest(days, start=days.index[1500], level=0.95)
     assert np.allclose(upper.table.actual, days[1500:].mean(axis=1)) and 30 < upper.breaches < 75
+    respelt = days[1400:1530].rename_axis("Date").reset_index()
+    assert run.backtest(respelt).table.index.equals(days.index[1500:1530])
 
 
 def test_the_tests_of_breaches_agree_with_g_tests():
