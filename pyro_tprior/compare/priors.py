@@ -40,7 +40,7 @@ def compare(
         seeds: How many seeds, from 0 up.
         workers: How many processes. By default one a core, and at most one for each 4 GB free on a GPU.
         data_dir: The folder that holds `omniglot/`.
-        **options: As for `train`. `df` and `df_min` go to the t priors only.
+        **options: As for `train`. `df`, `df_min` and `extra_df` go to the t priors only.
     """
     if single := options.keys() & {"prior", "seed"}:
         raise TypeError(f"compare() takes {min(single)}s, not {min(single)}")

@@ -45,7 +45,7 @@ def read(
     Args:
         data: A path, a built-in set's name, an array, a tensor, or a table of pandas, Polars or Arrow.
         schema: That of the model which the data is for.
-        declared: Kinds by column name: number, integer, category, date, id or carry.
+        declared: Kinds by column name: number, integer, category, date, or one of `declared.CARRIED`.
         categories: Whether the model that is to be trained takes categories and dates.
         dialect: What the user has said about how a table's file is written.
         data_dir: The folder that holds `omniglot/`.

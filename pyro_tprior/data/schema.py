@@ -254,10 +254,8 @@ def fitting_columns(data: Dataset, rows: np.ndarray) -> Iterator[tuple[np.ndarra
     for index, column in enumerate(np.asfortranarray(data.values[sample], float).T):
         own = sample
         if len(column) < len(rows) and not np.fmax.reduce(column) > np.fmin.reduce(column):
-            column, own = (
-                np.asarray(data.values[:, index], float)[rows],
-                rows,
-            )  # The sample may have missed rare values.
+            # The sample may have missed rare values.
+            column, own = np.asarray(data.values[:, index], float)[rows], rows
         yield column[(seen := ~np.isnan(column))], data.units[own[seen]]
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.units import MIN_UNITS
 from .base import TrainedEstimator, numeric_kinds, parameters
 
 _Parameters: Any = parameters(sample_posterior=False)
@@ -49,7 +50,7 @@ class VAEImputer(_Parameters, OneToOneFeatureMixin, TransformerMixin, TrainedEst
 
 
 def _fallback(cells: pd.Series) -> Any:
-    if len(counts := cells.value_counts()) and counts.iloc[0] >= 3:
+    if len(counts := cells.value_counts()) and counts.iloc[0] >= MIN_UNITS:
         return counts.index[0]
     if cells.dtype.kind in "mM" and len(counts):
         return cells.mean()

@@ -227,7 +227,7 @@ class Run:
     def log_prob(self, x: Any, particles: int = PARTICLES, **reading: Unpack[Reading]) -> Any:
         """Each row's log probability over its observed cells: a density for numbers, and a mass for the rest.
 
-        It is estimated with `particles` importance samples, and errs low. An amortized df defines none.
+        Without links it is estimated with `particles` importance samples, and errs low. An amortized df defines none.
         """
         return self._answer(log_prob, x, None, reading, particles)
 
@@ -250,7 +250,7 @@ class Run:
         """Each cell's surprise given the rest of its row, which is largest for the cell that is wrong.
 
         A surprise is −log of the chance of a value at least this extreme: 3 is one in 20, and 7 one in 1,000.
-        A missing cell or an input gets NaN. Carried columns are left out, but for in a file.
+        A missing cell or an input gets NaN. Carried columns go only to a file.
         """
         return self._answer(explain, x, out, reading, particles)
 
@@ -423,10 +423,8 @@ class Run:
         return verb(self._model, data, *args, **more)
 
     def _check_finished(self) -> None:
-        trained, anyway = (
-            self._trained,
-            "To use its weights as they are, add --unfinished, or load(..., unfinished=True)",
-        )
+        trained = self._trained
+        anyway = "To use its weights as they are, add --unfinished, or load(..., unfinished=True)"
         if trained.failure:
             raise ValueError(f"{self.path} is unfinished, and --resume will not help: {trained.failure}. {anyway}")
         if not trained.metrics and len(trained.history) < self.config.epochs:

@@ -43,10 +43,8 @@ class TableSchema(Schema):
         kinds = []
         if book.hidden:
             rows = np.sort(data.by_weight(rows, 3)[: _HIDDEN_FIT_CELLS // (self.features + len(book.hidden))])
-            values, names = (
-                book.for_training(data.values[rows])[:, self.features :],
-                [*map(str, range(len(book.hidden)))],
-            )
+            values = book.for_training(data.values[rows])[:, self.features :]
+            names = [*map(str, range(len(book.hidden)))]
             values[0, np.isnan(values).all(0)] = 0
             levels = {name: [*map(str, range(count))] for name, count in zip(names, book.hidden) if count}
             hidden = Dataset(data.name, values, (len(names),), names, levels=levels, groups=data.units[rows])

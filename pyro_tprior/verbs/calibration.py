@@ -21,8 +21,8 @@ class Calibration(NamedTuple):
         levels: Of the quantiles.
         passed: The share of rows that lie above each of their predicted quantiles. A tie counts in proportion.
         expected: The mean prediction in each tenth of the rows, from the lowest predictions to the highest.
-        actual: The real mean in each tenth. Where the target has no mean, both are medians. Under 30 rows make fewer
-            groups than ten.
+        actual: The real mean in each tenth. Where the target has no mean, both are medians. With fewer than 30
+            rows, there are fewer groups.
     """
 
     levels: np.ndarray

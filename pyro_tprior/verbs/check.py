@@ -273,7 +273,7 @@ def side_by_side(model: Model, data: Dataset) -> Check:
     rows = rows[: most * (1 + bool(schema.inputs))]
     count = min(most, 5 * len(rows) + 1000)
     found = calibration(model, data.subset(rows)) if schema.inputs else {}
-    if schema.inputs:  # The samples take the inputs of other rows, for the same reason.
+    if schema.inputs:  # The samples take the inputs of other rows, or a classifier would know the repeats.
         rows, others = np.array_split(rows, 2)
         drawn = for_inputs_of(model, data.values[np.sort(others)], min(most, len(others)))
     else:

@@ -58,9 +58,8 @@ class Drawing:
     def each(self, known: np.ndarray, count: int = 1) -> np.ndarray:
         """A few draws of each of any number of solved rows, with those of one row together."""
         blocks = chunks(known, self.model.inference.rows_at_once(self.particles, True))
-        return np.concatenate([np.hstack([*chain(*self.given(some, count))]) for _, some in blocks]).reshape(
-            -1, known.shape[1]
-        )
+        side_by_side = [np.hstack([*chain(*self.given(some, count))]) for _, some in blocks]
+        return np.concatenate(side_by_side).reshape(-1, known.shape[1])
 
     def new(self, inputs: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of new rows with the inputs of these rows in turn, each after what was known of it."""

@@ -39,9 +39,8 @@ def impute_draws(
 ) -> Iterator[Result]:
     def draw(block: Block) -> np.ndarray:
         drawing = Drawing(model, particles, blanks=not complete, named=True, schema=block.schema)
-        return np.concatenate(list(drawing.given(model.solved(block.raw), count)))[..., : model.rules.width].swapaxes(
-            0, 1
-        )
+        drawn = np.concatenate(list(drawing.given(model.solved(block.raw), count)))
+        return drawn[..., : model.rules.width].swapaxes(0, 1)
 
     gappy = _gappy_rows(data, model.schema.targets)
     draws = model.map(data, max(particles, 4 * count), draw, gappy, seed, conditions=True)

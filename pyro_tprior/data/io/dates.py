@@ -14,6 +14,7 @@ from .date_text import DAY, SECOND
 from .table import Table
 
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+_ORDERS = {DAY_FIRST: "one", MONTH_FIRST: "two"}  # Each with the field that is then the day.
 _MICROSECONDS = {"s": SECOND, "ms": 1000, "us": 1, "ns": 1e-3}
 _USUAL_CENTURY = 1969
 # Numbers that count from a day: their range, their unit, and that day. The first are a spreadsheet's.
@@ -21,9 +22,9 @@ _COUNTS = [(1e4, 1e5, DAY, -25_569 * DAY), (1e8, 1e10, SECOND, 0), (1e12, 1e13, 
 
 
 class UnreadableDateError(ValueError):
-    def __init__(self, message: str, row: int, share: float) -> None:
+    def __init__(self, message: str, share: float) -> None:
         super().__init__(message)
-        self.row, self.share = row, share
+        self.share = share  # Of the filled cells that are no dates.
 
 
 class UnclearOrderError(ValueError):
@@ -80,7 +81,7 @@ def read(column: pa.ChunkedArray, known: dict[str, Any], place: str) -> Moments:
         is_whole = pa.types.is_floating(kind) and not (_floats(column) % 1 > 0).any()
         text = date_text.tidy(pc.if_else(pc.is_nan(column), None, column).cast(pa.int64()) if is_whole else column)
     except pa.ArrowException:
-        raise UnreadableDateError(f"{place.replace('{}', '1', 1)}: it holds {kind}, not dates", 0, 1.0) from None
+        raise UnreadableDateError(f"{place.replace('{}', '1', 1)}: it holds {kind}, not dates", 1.0) from None
     if (numbers := contents.as_floats(text)) is not None:
         values = _floats(numbers)
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
@@ -115,13 +116,10 @@ def _read_text(column: pa.ChunkedArray, text: pa.ChunkedArray, known: dict[str, 
         other = next((each for each in _ORDERS if not np.isnan(clocks[each][rows[row]])), None)
         advice = f"Write it like 2024-12-31{f', or pass --date-order {other} if all cells are so' if other else ''}"
         message = f"{place.replace('{}', str(row + 1), 1)}: {str(column[row])[:80]!r} is not a date. {advice}"
-        raise UnreadableDateError(message, row, is_bad.sum() / (len(text) - text.null_count))
+        raise UnreadableDateError(message, is_bad.sum() / (len(text) - text.null_count))
     facts = {"order": order if not np.isnan(fields["one"]).all() else None, "century": century}
     clock, offsets = (np.append(each, np.nan)[rows] for each in (clock, fields["zone"]))
     return Moments(clock, offsets, {name: fact for name, fact in facts.items() if fact})
-
-
-_ORDERS = {DAY_FIRST: "one", MONTH_FIRST: "two"}  # Each with the field that is then the day.
 
 
 def _orders(fields: date_text.Fields) -> list[str]:

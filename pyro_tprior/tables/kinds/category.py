@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...data.units import MIN_UNITS
 from .kind import Column, Encoded, Kind, Saved
 
-_MIN_LEVEL_ROWS, _MAX_CLASSES = 3, 1000
+_MAX_CLASSES = 1000
 
 
 class Category(Kind):
@@ -77,4 +78,4 @@ class Category(Kind):
 
 def _common(counts: np.ndarray) -> np.ndarray:
     ranked = np.argsort(-counts, kind="stable")[:_MAX_CLASSES]
-    return np.sort(ranked[counts[ranked] >= min(_MIN_LEVEL_ROWS, counts.max())])
+    return np.sort(ranked[counts[ranked] >= min(MIN_UNITS, counts.max())])

@@ -38,7 +38,7 @@ class Independent(NamedTuple):
 
 @dataclass
 class Book:
-    """Rows are float64 with NaN for unknown. Methods take them with or without the hidden columns, and give them with.
+    """Rows are float64 with NaN for unknown. Methods add the hidden columns to rows that lack them.
 
     Attributes:
         width: The number of the user's columns.
@@ -119,16 +119,13 @@ class Book:
 
     def moving_with(self, index: int) -> list[int]:
         """A date or a counter, with the cells that would give its size away."""
-        moving = {
-            index,
-            *(rule.columns[0] for rule in self.rules if isinstance(rule, Lookup) and index in rule.derived),
-        }
+        keys = (rule.columns[0] for rule in self.rules if isinstance(rule, Lookup) and index in rule.derived)
+        moving = {index, *keys}
         for rule in self.rules:
             if not moving.isdisjoint(rule.columns):
-                moving |= {
-                    *rule.derived,
-                    *rule.columns[1 : 1 + (isinstance(rule, Calendar) and len(rule.per_day) == 1)],
-                }
+                moving.update(rule.derived)
+                if isinstance(rule, Calendar) and len(rule.per_day) == 1:
+                    moving.add(rule.columns[1])  # The date's month, week or day.
         return sorted(moving)
 
     def widened(self, rows: np.ndarray) -> np.ndarray:

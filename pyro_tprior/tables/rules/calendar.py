@@ -35,7 +35,7 @@ class Calendar(Rule):
         return known_or(cells, np.c_[date, dates[:, 1:], found])
 
     def completed(self, cells: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-        """Before a known date, the drawn earlier one moves by whole periods to where the drawn wait puts it."""
+        """If only the later date is known, the drawn earlier one moves by whole periods, to keep the drawn wait."""
         if len(self.per_day) > 1:
             period = self._period(cells[:, 0] // self.per_day[0]) - known_or(cells[:, 2], drawn[:, 2])
             earlier = drawn[:, 1] + (self._day(period) - self._day(self._origin(drawn))) * self.per_day[1]

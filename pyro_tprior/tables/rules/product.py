@@ -28,7 +28,7 @@ class Product(Rule):
         product, first, second = cells.T
         exact = np.c_[np.where((first == 0) | (second == 0), 0, first * second), product / second, product / first]
         exact[np.isinf(exact)] = np.nan
-        if self.tolerance is None:  # A hidden ratio takes the blame for a zero.
+        if self.tolerance is None:  # A product of zero means a hidden ratio of zero, and leaves the base unknown.
             exact[(product == 0) & np.isnan(first), 1:] = np.nan, 0
         neat = known_or(cells, rounded(exact, self.steps))
         return np.where(self.broken(neat)[:, None], known_or(cells, exact), neat)

@@ -25,11 +25,11 @@ class Search:
     Args:
         data: The table.
         rows: Its training and validation rows, in random order.
-        ignored: The columns of each rule that is not to be found. One column stands for all its rules.
     """
 
-    def __init__(self, data: Dataset, rows: np.ndarray, ignored: Iterable[set[int]] = ()) -> None:
-        self.data, self.rows, self.width, self.ignored = data, rows, data.values.shape[1], list(ignored)
+    def __init__(self, data: Dataset, rows: np.ndarray) -> None:
+        self.data, self.rows, self.width = data, rows, data.values.shape[1]
+        self.ignored: list[set[int]] = []  # The columns of each rule not to find. One alone stands for all its rules.
         self.names = data.columns or [f"x{index}" for index in range(self.width)]
         self.levels = {index: data.levels[name] for index, name in enumerate(self.names) if name in data.levels}
         facts = enumerate(data.types.get(name, {}).get("date") for name in self.names)

@@ -151,14 +151,13 @@ class _Fit:
         return self._pass()
 
     def _fit_shifts(self, last: _Pass) -> bool:
-        """Whether they have changed."""
+        """Fit what rhythms and inputs add to the level. False if that was nothing, and still is."""
         own, shifts = self.dynamics, self.dynamics.shifts.copy()
         for index, robust in enumerate(~self.units.is_lumpy):
             terms = own.filter.unforeseen(self.terms, index)
             target = last.errors[:, index] + terms @ shifts[:, index]
-            shifts[:, index] = select(terms, own.known.groups, target, last.outlook.scale[:, index], robust, rare=True)[
-                1:
-            ]
+            weights = select(terms, own.known.groups, target, last.outlook.scale[:, index], robust, rare=True)
+            shifts[:, index] = weights[1:]
         self.dynamics = replace(own, shifts=shifts)
         return bool(shifts.any() or own.shifts.any())
 

@@ -19,7 +19,7 @@ def select(
 
     The test's variance is a sandwich, so heavy tails and a wrong `scale` raise no false alarms. A `robust` fit
     weights the rows as a t would. The first `lenient` groups do little harm if they are wrong, and need less.
-    No sandwich can show an effect on a dozen rows, so `rare` adds a test that takes the errors to be alike.
+    That test cannot show an effect on only a dozen rows, so `rare` adds a test that takes the errors to be alike.
     """
     from scipy.stats import chi2
 
