@@ -269,15 +269,15 @@ verb(
 @reading_options
 @data_dir_option
 def backtest(run: Run, data: str, hold: tuple[str, ...], out: Path | None, **options: Any) -> None:
-    """Test a portfolio's VaR on each day of the series DATA, and draw it in RUN/backtest.png."""
+    """Test a portfolio's VaR on each day of the series DATA, and draw it beside the output, or in backtest.png."""
     from .run.backtest_files import save
 
     if not all("=" in text for text in hold):
         raise click.BadParameter("--hold takes COLUMN=WEIGHT")
     weights: dict[str, Any] = dict(text.rsplit("=", 1) for text in hold)
     result, picture = run.backtest(data, weights=weights or None, out=out, **options), out
-    if out is None or out.suffix.lower() != ".png":
-        save(result, picture := Path(run.path or "", "backtest.png"))
+    if out is None or out.suffix.lower() != ".png":  # It shows real days, so it stays out of the run's folder.
+        save(result, picture := out.with_suffix(".png") if out else Path("backtest.png"))
     click.echo(f"{result}\nThe picture is {picture}")
 
 

@@ -310,7 +310,7 @@ def test_commands(cli):
     paths = pd.read_csv("paths.csv")
     assert paths.step.tolist() == [1, 2, 3] * 5 and paths.a[::3].max() < -1
     printed = cli("backtest", "run", "all.csv", "--start", "2011-04-01", "--hold", "b=1", "-o", "days.csv")
-    assert "Kupiec" in printed and Path("run/backtest.png").exists()
+    assert "Kupiec" in printed and Path("days.png").exists() and not list(Path("run").glob("backtest*"))
     np.testing.assert_allclose(pd.read_csv("days.csv", index_col="date").actual, days.b["2011-04-01":])
 
 

@@ -64,6 +64,8 @@ class LinkedBlueprint(TableBlueprint):
             decay = min(1.0, 50 / rows**0.5)
             if (tied := float(_tied_shares(data).min())) > _MOSTLY_TIED:  # Such as claims: only the other rows teach.
                 decay = max(decay, min(3.0, 5000 / (1 + (1 - tied) * rows)))
+            # The size of a longer z varies too little to give each row the power tail of a t.
+            chosen["latent_dim"] = data.values.shape[1] - len(data.inputs)
             return chosen | {"lr": 0.02, "weight_decay": decay, "average": 0.2, "hide": 0.05, "dropout": dropout / 2}
         # Muon learns fine structure in fewer steps, but from few rows it learns their noise as fast.
         if given.get("optimizer", "muon" if crowding <= _MUON_CROWDING else "adam") == "muon":

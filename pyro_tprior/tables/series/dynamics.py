@@ -67,7 +67,8 @@ class Dynamics:
         parts += ["the correlations"] * bool(self.correlations)
         if not self.follows:
             return f"by {self.time}, but the rows show no dependence on their past"
-        return f"by {self.time}. Of {len(names)} column(s), it follows {', '.join(parts)}"
+        uneven = "" if self.timetable.is_regular else ", in uneven steps that all count alike"
+        return f"by {self.time}{uneven}. Of {len(names)} column(s), it follows {', '.join(parts)}"
 
     def users_schema(self, schema: Schema) -> Schema:
         """The model's schema without the inputs that the filter adds, by which a user's rows are read."""

@@ -25,7 +25,6 @@ class Units:
     low: np.ndarray
     high: np.ndarray
     is_lumpy: np.ndarray  # So many rows share a value that no shift or scaling suits the column.
-    persists: np.ndarray  # The last value is a better guess than the usual one.
     skips_zero: np.ndarray  # A zero means a holiday, and says nothing of the days after it.
 
     @classmethod
@@ -84,7 +83,7 @@ def _facts(cells: np.ndarray, lags: np.ndarray) -> tuple[float, ...]:
     persists = np.abs(np.diff(warped)).mean() < np.abs(warped - np.median(warped)).mean()
     high = 1e300 if persists and _visits(cells == high) < _CEILING_ROWS else high  # It only rested there.
     skips_zero = not is_lumpy and (zeros < _RARE_ZEROS if knee else not persists)
-    return knee, warped.mean(), step, low, high, is_lumpy, persists, skips_zero
+    return knee, warped.mean(), step, low, high, is_lumpy, skips_zero
 
 
 def _is_lumpy(cells: np.ndarray, distinct: np.ndarray, shares: np.ndarray) -> bool:
