@@ -15,6 +15,8 @@ from conftest import python
 from pages import run_page
 
 import pyro_tprior
+from pyro_tprior.blueprint import Blueprint
+from pyro_tprior.tables.links.blueprint import LinkedBlueprint
 from pyro_tprior.training.options import Config, Options, flag
 
 ROOT = Path(__file__).parent.parent
@@ -60,7 +62,10 @@ def test_example(example, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_snippets(page):
+def test_snippets(page, monkeypatch):
+    if page.stem in TASKS:  # Their commands run as written, on a tenth of the default schedule.
+        for blueprint in Blueprint, LinkedBlueprint:
+            monkeypatch.setattr(blueprint, "steps", lambda *_: 300)
     matplotlib.use("agg")
     names, commands = run_page(page)
     assert len(commands) >= 3 or page.stem not in TASKS
