@@ -73,7 +73,7 @@ def search_and_training(rows, columns):
     table["c7"] = table.c5 // 8
     book, _, search = found(table)
     start = time.process_time()
-    tp.train(table)
+    tp.train(table, epochs=3)
     return len(book.texts), search, time.process_time() - start
 
 
@@ -96,7 +96,7 @@ def main(bench):
         tables = (independent_table(rows, 20, np.random.default_rng([rows, n])) for n in range(INDEPENDENT_TABLES))
         print_row(rows, bench.once(f"rules-{rows}", lambda t=tables: sum(len(found(each)[0].texts) for each in t)))
 
-    print_title("The search, in CPU seconds", "rows", "columns", "rules", "search", "all of train")
+    print_title("The search, in CPU seconds", "rows", "columns", "rules", "search", "train, cut to 3 epochs")
     for size in SIZES:
         print_row(*size, *bench.once(f"rules-time-{size[0]}", lambda size=size: search_and_training(*size)))
 

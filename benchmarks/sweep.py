@@ -59,10 +59,11 @@ def measure(table):
     for verb in ("score", "explain", "reconstruct", "check", "evaluate"):
         attempt(verb, lambda verb=verb: str(getattr(run, verb)(rows)))
     attempt("summary", run.summary)
-    attempt("encode and decode", lambda: run.decode(np.asarray(run.encode(rows[run.sample(1).columns]))))
+    attempt("encode and decode", lambda: run.decode(np.asarray(run.encode(rows[run.schema.columns]))))
     for filled in attempt("impute", lambda: [run.impute(gappy), *run.impute(gappy, draws=2)]) or []:
         figures["changed"] += changed_cells(gappy, filled)
     if (samples := attempt("sample", lambda: run.sample(SAMPLES))) is not None:
+        samples = samples[run.schema.columns]  # Ids are fresh, so they are meant to differ.
         figures["mean error"] = mean_error(table, samples)
         attempt("sample given", lambda: run.sample(100, given=samples.iloc[:, :1].dropna().iloc[0].to_dict()))
         last = samples.iloc[:, -1].dropna()
